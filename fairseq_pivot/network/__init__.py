@@ -1,0 +1,1 @@
+"""The attention LSTM: tensors in, tensors out, under the parameter names of fairseq's LSTM."""

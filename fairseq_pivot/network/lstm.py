@@ -1,0 +1,100 @@
+"""The attention LSTM as a `Leg`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairseq_pivot.leg import Loss, Pair, Scores
+from fairseq_pivot.network import output
+from fairseq_pivot.network.attention import Memory
+from fairseq_pivot.network.decoder import Decoder, State
+from fairseq_pivot.network.encoder import Encoder
+from fairseq_pivot.network.inputs import TokenTable, embed
+from fairseq_pivot.network.packing import Packing
+from fairseq_pivot.network.precision import product_dtype
+from fairseq_pivot.network.unroll import unroll
+from fairseq_pivot.vocabulary import EOS
+
+
+class LstmLeg:
+    """Computes what fairseq's `LSTMModel` would with these weights, whose names give the shape."""
+
+    def __init__(
+        self, weights: Mapping[str, Tensor], precision: str = "auto", dropout: float = 0
+    ) -> None:
+        def below(prefix: str) -> dict[str, Tensor]:
+            return {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
+
+        dtype = product_dtype(precision, weights["decoder.embed_tokens.weight"])
+        self._encoder = Encoder(below("encoder."), dtype)
+        self._decoder = Decoder(below("decoder."), dtype)
+        self._table = TokenTable(self._decoder.embedding, self._decoder.inputs[0])
+        self._dropout = dropout
+
+    @property
+    def source_embedding(self) -> Tensor:
+        return self._encoder.embedding
+
+    @property
+    def target_embedding(self) -> Tensor:
+        return self._decoder.embedding
+
+    def loss(self, pair: Pair, label_smoothing: float) -> Loss:
+        packing = Packing(pair.target)
+        features, _ = self._features(pair.source, _shifted(pair.target), packing)
+        targets = packing.pack(pair.target)
+        return output.summed_loss(features, self._decoder.vocabulary, targets, label_smoothing)
+
+    def score(self, source: Tensor, target: Tensor, sources: Tensor | None = None) -> Scores:
+        packing = Packing(target)
+        features, attention = self._features(source, _shifted(target), packing, sources)
+        log_probs = output.log_probs(features, self._decoder.vocabulary, packing.pack(target))
+        return Scores(packing.pad(log_probs), packing.pad(attention))
+
+    def logits(self, source: Tensor, previous: Tensor) -> Scores:
+        """All B×T×V logits after the given tokens, for fairseq's own criteria."""
+        packing = Packing(previous)
+        features, attention = self._features(source, previous, packing)
+        return Scores(packing.pad(self._decoder.vocabulary(features)), packing.pad(attention))
+
+    def start(self, source: Tensor) -> "_Stepper":
+        return _Stepper(self._decoder, self._table, *self._decoder.begin(self._encoder(source, 0)))
+
+    def _features(
+        self, source: Tensor, previous: Tensor, packing: Packing, sources: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        decoder, dropout = self._decoder, self._dropout
+        memory, state = decoder.begin(self._encoder(source, dropout))
+        if sources is not None:
+            memory = Memory(*(tensor.index_select(0, sources) for tensor in memory))
+            state = state.select(sources)
+        embedded = embed(decoder.embedding, packing.pack(previous), decoder.dtype, dropout)
+        feeds, attention = unroll(
+            decoder, decoder.inputs[0](embedded), packing, memory, state, dropout
+        )
+        return decoder.features(feeds, dropout), attention
+
+
+def _shifted(target: Tensor) -> Tensor:
+    """The token before each one. fairseq starts a sentence with EOS."""
+    return torch.cat([torch.full_like(target[:, :1], EOS), target[:, :-1]], 1)
+
+
+class _Stepper:
+    def __init__(self, decoder: Decoder, table: TokenTable, memory: Memory, state: State) -> None:
+        self._decoder, self._table, self._memory, self._state = decoder, table, memory, state
+        self._sentences = np.arange(len(memory.keys))
+
+    def step(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
+        # Rows with one parent differ only in their token, so share its recurrent product.
+        distinct, state_rows = np.unique(parents, return_inverse=True)
+        self._sentences = self._sentences[parents]
+        indices = np.concatenate([tokens, state_rows, self._sentences, distinct])
+        moved = torch.as_tensor(indices, device=self._memory.keys.device)
+        input_rows, shared, sentences, kept = moved.split([len(tokens)] * 3 + [len(distinct)])
+        inputs, state = self._table.covering(tokens), self._state.select(kept)
+        step = self._decoder.step(inputs, input_rows, state, shared, self._memory, sentences)
+        self._state = step.state
+        return self._decoder.vocabulary.forward(self._decoder.features(step.feed, 0))

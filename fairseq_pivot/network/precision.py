@@ -1,0 +1,22 @@
+"""The number type of matrix products. Weights, cell states and losses keep their own."""
+
+import torch
+from torch import Tensor
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether bfloat16 products are native. Emulated ones are slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def product_dtype(precision: str, weight: Tensor) -> torch.dtype:
+    """What `--pivot-precision` means for a model that holds `weight`."""
+    if precision != "auto":
+        return getattr(torch, precision)
+    if torch.is_autocast_enabled(weight.device.type):  # fairseq's --amp
+        return torch.get_autocast_dtype(weight.device.type)
+    if weight.is_cpu and weight.dtype == torch.float32 and cpu_has_bfloat16():
+        return torch.bfloat16
+    return weight.dtype

@@ -1,0 +1,105 @@
+"""Matrix products, through oneDNN where the CPU has it: torch's float32 default is slower."""
+
+from functools import cache, cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+@cache
+def _onednn_dtypes() -> tuple[torch.dtype, ...]:
+    if not torch.backends.mkldnn.is_available():
+        return ()
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return torch.float32, torch.bfloat16
+    return (torch.float32,)
+
+
+def _on_onednn(matrix: Tensor) -> bool:
+    return matrix.is_cpu and matrix.dtype in _onednn_dtypes()
+
+
+def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
+
+
+def fill_rows(matrix: Tensor) -> Tensor:
+    """Add a few zero rows, so that few shapes occur: oneDNN spends 1 ms compiling each."""
+    rows = matrix.shape[0]
+    missing = -rows % max(4, 1 << rows.bit_length() >> 5)
+    if rows <= 8 or not missing or not _on_onednn(matrix):
+        return matrix
+    return torch.cat([matrix, matrix.new_zeros((missing, matrix.shape[1]))])
+
+
+def _multiply(left: Tensor, right: Tensor) -> Tensor:
+    if left.dtype == torch.float32 and _on_onednn(left):
+        return _onednn(left, right.t())
+    return left @ right
+
+
+class _Packed:
+    """A weight laid out once for many products."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.packed, self.bias = _on_onednn(weight), bias
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight) if self.packed else weight
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if not self.packed:
+            return functional.linear(inputs, self.weight, self.bias)
+        return _onednn(fill_rows(inputs), self.weight, self.bias)[: inputs.shape[0]]
+
+
+class Linear:
+    """`inputs @ weight.T + bias` in `dtype`. Calling it is differentiable; its parts are not."""
+
+    def __init__(self, weight: Tensor, dtype: torch.dtype, bias: Tensor | None = None) -> None:
+        self.weight, self.dtype, self.bias = weight, dtype, bias
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return _LinearFunction.apply(inputs, self, self.weight, self.bias)
+
+    @cached_property
+    def _cast(self) -> Tensor:
+        return self.weight.detach().to(self.dtype)
+
+    @cached_property
+    def forward(self) -> _Packed:
+        return _Packed(self._cast, None if self.bias is None else self.bias.detach().to(self.dtype))
+
+    @cached_property
+    def step_backward(self) -> _Packed:
+        """`input_gradient` for a time loop, where transposing the weight once pays."""
+        return _Packed(self._cast.t())
+
+    def input_gradient(self, d_outputs: Tensor) -> Tensor:
+        return _multiply(fill_rows(d_outputs), self._cast)[: len(d_outputs)]
+
+    def weight_gradient(self, d_outputs: Tensor, inputs: Tensor) -> Tensor:
+        d_outputs, inputs = fill_rows(d_outputs), fill_rows(inputs)
+        if self.dtype == torch.float32 and _on_onednn(inputs):
+            # oneDNN copies a transposed left operand, so let that be the narrow one.
+            return _multiply(inputs.t(), d_outputs).t()
+        return (d_outputs.t() @ inputs).to(self.weight.dtype)
+
+    def bias_gradient(self, d_outputs: Tensor) -> Tensor | None:
+        return None if self.bias is None else d_outputs.sum(0).to(self.bias.dtype)
+
+
+class _LinearFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, linear: Linear, *parameters: Tensor | None) -> Tensor:
+        ctx.linear = linear
+        ctx.save_for_backward(inputs)
+        return linear.forward(inputs)
+
+    @staticmethod
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        linear, (inputs,) = ctx.linear, ctx.saved_tensors
+        d_outputs = fill_rows(d_outputs)
+        d_inputs = linear.input_gradient(d_outputs)[: len(inputs)]
+        d_weight = linear.weight_gradient(d_outputs, inputs)
+        return d_inputs, None, d_weight, linear.bias_gradient(d_outputs)

@@ -1,0 +1,39 @@
+"""Defaults that `--task pivot_joint` brings to fairseq's own flags.
+
+fairseq fails on a missing `--arch` before it asks the task anything, so its parsing is wrapped.
+Other tasks' arguments pass through untouched.
+"""
+
+import argparse
+from typing import Any
+
+from fairseq import options
+
+_parse = options.parse_args_and_arch
+
+
+def _parse_with_defaults(
+    parser: argparse.ArgumentParser, input_args: list[str] | None = None, *args: Any, **kwargs: Any
+) -> Any:
+    peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    peek.add_argument("--task", nargs="?")
+    if peek.parse_known_args(input_args)[0].task != "pivot_joint":
+        return _parse(parser, input_args, *args, **kwargs)
+
+    if parser.get_default("max_update") is not None:  # only the trainer has it
+        parser.set_defaults(arch="pivot_lstm", criterion="pivot_joint")
+    result = _parse(parser, input_args, *args, **kwargs)
+    parsed = result[0] if isinstance(result, tuple) else result
+    if getattr(parsed, "best_checkpoint_metric", "").endswith("bleu"):
+        if not parsed.eval_bleu:
+            parser.error(
+                f"--best-checkpoint-metric {parsed.best_checkpoint_metric} needs --eval-bleu"
+            )
+        parsed.maximize_best_checkpoint_metric = True  # or fairseq would keep the worst
+    if getattr(parsed, "replace_unk", None) == "@@ ":
+        parsed.replace_unk = ""  # the bare flag; fairseq would open a file named "@@ "
+    return result
+
+
+def install() -> None:
+    options.parse_args_and_arch = _parse_with_defaults

@@ -1,0 +1,113 @@
+"""The plugin's flags. fairseq reads these annotations at run time, so they say `Optional`."""
+
+import argparse
+from dataclasses import dataclass, field
+from typing import Any, List, Optional
+
+from fairseq.data.indexed_dataset import get_available_dataset_impl
+from fairseq.dataclass import ChoiceEnum, FairseqDataclass
+from omegaconf import II
+
+from fairseq_pivot.network.precision import PRECISIONS
+
+DatasetImpl: Any = ChoiceEnum(get_available_dataset_impl())
+LegName: Any = ChoiceEnum(["source-pivot", "pivot-target"])
+Precision: Any = ChoiceEnum(list(PRECISIONS))
+
+
+def flag(default: Any, text: str, **metadata: str) -> Any:
+    return field(default=default, metadata={"help": text, **metadata})
+
+
+# These two belong to two configs each. fairseq gives both fields the one flag's value.
+def _precision() -> Any:
+    return flag("auto", "type of matrix products; auto is bfloat16 on a CPU that has it")
+
+
+def _connection() -> Any:
+    return flag("none", "what joins the legs: none, hard, soft, likelihood, or one you registered")
+
+
+@dataclass
+class TaskConfig(FairseqDataclass):
+    data: Optional[str] = flag(None, "folder written by fairseq-preprocess")
+    source_lang: Optional[str] = flag(None, "source language", argparse_alias="-s")
+    pivot_lang: Optional[str] = flag(None, "pivot language")
+    target_lang: Optional[str] = flag(None, "target language", argparse_alias="-t")
+    source_pivot_data: Optional[str] = flag(None, "folder of the source-pivot corpus, if not DATA")
+    pivot_target_data: Optional[str] = flag(None, "folder of the pivot-target corpus, if not DATA")
+    bridge_data: Optional[str] = flag(None, "folder of the source-target corpus, if not DATA")
+    bridge_share: float = flag(0.25, "the bridge's batch, as a share of --max-tokens, --batch-size")
+    max_source_positions: int = flag(1024, "most tokens on the input side of any pair")
+    max_target_positions: int = flag(1024, "most tokens on the output side of any pair")
+    pivot_precision: Precision = _precision()
+
+    pivot_beam: Optional[int] = flag(None, "beam of the first leg; by default --beam")
+    pivot_nbest: int = flag(1, "decode by equation 8, summed over this many pivots")
+    pivot_leg: Optional[LegName] = flag(None, "decode this leg alone")
+    pivot_margin: Optional[float] = flag(
+        None, "drop hypotheses this many nats behind the best; by default only in bfloat16"
+    )
+    print_pivot: Optional[str] = flag(
+        None,
+        "print each sentence's pivot on a Z- line, or write those to a file",
+        argparse_const="-",
+    )
+
+    eval_bleu: bool = flag(False, "validate with the BLEU of each leg and of the cascade")
+    eval_bleu_args: str = flag("{}", "generation options for that, as JSON: '{\"beam\": 4}'")
+    eval_bleu_detok: str = flag("space", "detokenizer to apply first, such as moses")
+    eval_bleu_detok_args: str = flag("{}", "options of the detokenizer, as JSON")
+    eval_bleu_remove_bpe: Optional[str] = flag(
+        None, "subword marks to remove first, such as sentencepiece", argparse_const="@@ "
+    )
+    eval_tokenized_bleu: bool = flag(
+        False, "score the text as it is, without sacreBLEU's tokenizer"
+    )
+    eval_bleu_print_samples: bool = flag(False, "log one translation from each validation batch")
+
+    train_subset: str = II("dataset.train_subset")
+    dataset_impl: Optional[DatasetImpl] = II("dataset.dataset_impl")
+    update_freq: List[int] = II("optimization.update_freq")
+    post_process: Optional[str] = II("common_eval.post_process")
+
+
+@dataclass
+class CriterionConfig(FairseqDataclass):
+    connection: str = _connection()
+    connection_weight: float = flag(1.0, "λ, the weight of the connection term")
+    label_smoothing: float = flag(0.0, "label smoothing of the two legs' losses")
+    pivot_top_k: int = flag(10, "pivots that stand for all of them in the cascade's likelihood")
+    pivot_sampling: bool = flag(False, "sample those pivots instead of taking the best")
+    sentence_avg: bool = II("optimization.sentence_avg")
+
+
+@dataclass
+class ModelConfig(FairseqDataclass):
+    """`--arch` fills in what is None. Sizes apply to both legs."""
+
+    dropout: Optional[float] = flag(None, "dropout probability")
+    encoder_embed_dim: Optional[int] = flag(None, "size of input embeddings")
+    encoder_hidden_size: Optional[int] = flag(None, "size of the encoder's state in one direction")
+    encoder_layers: Optional[int] = flag(None, "number of encoder layers")
+    encoder_bidirectional: Optional[bool] = flag(None, "read both ways, as every --arch does")
+    decoder_embed_dim: Optional[int] = flag(None, "size of output embeddings")
+    decoder_hidden_size: Optional[int] = flag(None, "size of the decoder's state")
+    decoder_layers: Optional[int] = flag(None, "number of decoder layers")
+    decoder_out_embed_dim: Optional[int] = flag(None, "size of the input to the output layer")
+    share_decoder_input_output_embed: Optional[bool] = flag(
+        None, "use the output embeddings as the output layer"
+    )
+    additive_attention: Optional[bool] = flag(None, "RNNsearch's attention instead of Luong's")
+
+    source_pivot_checkpoint: Optional[str] = flag(None, "trained model to start the first leg from")
+    pivot_target_checkpoint: Optional[str] = flag(
+        None, "trained model to start the second leg from"
+    )
+    connection: str = _connection()
+    pivot_precision: Precision = _precision()
+
+    # Written by the plugin, so that a checkpoint describes itself.
+    leg_shapes: Optional[str] = flag(None, argparse.SUPPRESS)
+    source_lang: Optional[str] = II("task.source_lang")
+    target_lang: Optional[str] = II("task.target_lang")

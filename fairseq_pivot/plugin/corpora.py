@@ -1,0 +1,122 @@
+"""The three corpora on disk, and their dictionaries."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from fairseq.data import Dictionary, LanguagePairDataset
+from fairseq.tasks.translation import load_langpair_dataset
+from torch import Tensor
+
+from fairseq_pivot.errors import UserError
+from fairseq_pivot.leg import pad
+from fairseq_pivot.plugin.config import TaskConfig
+from fairseq_pivot.vocabulary import id_map
+
+LEGS = ("source_pivot", "pivot_target")
+CORPORA = (*LEGS, "bridge")
+
+
+class Side(NamedTuple):
+    """One side of the triangle, with the dictionaries that the model has for it."""
+
+    folder: Path
+    languages: tuple[str, str]
+    source: Dictionary
+    target: Dictionary
+
+
+class Corpus(NamedTuple):
+    pairs: LanguagePairDataset
+    # The model's id for each stored one, where the corpus has dictionaries of its own.
+    id_maps: tuple[np.ndarray | None, np.ndarray | None] = (None, None)
+
+    def batch(self, indices: np.ndarray) -> tuple[Tensor | None, ...]:
+        """Right-padded sources and targets. A test set may have no targets."""
+        return tuple(
+            None
+            if sentences is None
+            else pad([_mapped(sentences[i], ids) for i in indices.tolist()])
+            for sentences, ids in zip((self.pairs.src, self.pairs.tgt), self.id_maps, strict=True)
+        )
+
+
+def _mapped(sentence: Tensor, ids: np.ndarray | None) -> np.ndarray:
+    return sentence.numpy() if ids is None else ids[sentence.numpy()]
+
+
+class Triangle:
+    def __init__(self, config: TaskConfig) -> None:
+        self._config = config
+        source, pivot, target = _languages(config)
+        first, second, bridge = (
+            Path(folder or config.data or ".")
+            for folder in (config.source_pivot_data, config.pivot_target_data, config.bridge_data)
+        )
+        self.source_pivot = _side(first, source, pivot)
+        self.pivot_target = _side(second, pivot, target)
+        self.bridge = Side(
+            bridge, (source, target), self.source_pivot.source, self.pivot_target.target
+        )
+
+    def side(self, name: str) -> Side:
+        return getattr(self, name)
+
+    @cached_property
+    def pivot_ids(self) -> np.ndarray:
+        """The second leg's id for each pivot symbol of the first."""
+        return id_map(self.source_pivot.target.symbols, self.pivot_target.source.symbols)
+
+    def load(self, name: str, split: str, combine: bool) -> Corpus | None:
+        side, config = self.side(name), self._config
+        impl = str(config.dataset_impl) if config.dataset_impl else None
+        try:
+            pairs = load_langpair_dataset(
+                str(side.folder),
+                split,
+                *(side.languages[0], side.source, side.languages[1], side.target),
+                combine=combine,
+                dataset_impl=impl,
+                upsample_primary=1,
+                left_pad_source=False,
+                left_pad_target=False,
+                max_source_positions=config.max_source_positions,
+                max_target_positions=config.max_target_positions,
+            )
+        except FileNotFoundError:
+            return None
+        if pairs.supports_prefetch:
+            pairs.prefetch(range(len(pairs)))
+        if name in LEGS or impl == "raw":
+            return Corpus(pairs)
+        source, target = _side(side.folder, *side.languages)[2:]
+        return Corpus(pairs, (_ids(source, side.source), _ids(target, side.target)))
+
+    def missing(self, name: str, split: str) -> str:
+        side = self.side(name)
+        return (
+            f"{side.folder} has no {split}.{'-'.join(side.languages)} corpus: make it with "
+            f"fairseq-preprocess, or name its folder with --{name.replace('_', '-')}-data"
+        )
+
+
+def _languages(config: TaskConfig) -> tuple[str, str, str]:
+    source, pivot, target = config.source_lang, config.pivot_lang, config.target_lang
+    if not (source and pivot and target):
+        raise UserError("--task pivot_joint needs --source-lang, --pivot-lang and --target-lang")
+    if len({source, pivot, target}) < 3:
+        raise UserError("--source-lang, --pivot-lang and --target-lang must all differ")
+    return source, pivot, target
+
+
+def _side(folder: Path, source: str, target: str) -> Side:
+    paths = [folder / f"dict.{language}.txt" for language in (source, target)]
+    for path in paths:
+        if not path.is_file():
+            raise UserError(f"{path} does not exist: check the folder and the language flags")
+    return Side(folder, (source, target), *(Dictionary.load(str(path)) for path in paths))
+
+
+def _ids(stored: Dictionary, wanted: Dictionary) -> np.ndarray | None:
+    return None if stored.symbols == wanted.symbols else id_map(stored.symbols, wanted.symbols)

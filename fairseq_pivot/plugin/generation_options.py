@@ -1,0 +1,75 @@
+"""fairseq's generation flags as `SearchOptions`. What the search cannot do is refused by name."""
+
+import math
+from dataclasses import fields, replace
+from typing import Any
+
+from fairseq.dataclass.configs import GenerationConfig
+
+from fairseq_pivot.errors import UserError
+from fairseq_pivot.plugin.config import TaskConfig
+from fairseq_pivot.plugin.shapes import flag_name
+from fairseq_pivot.search.options import SearchOptions
+
+_SEARCH = {field.name for field in fields(SearchOptions)} - {"margin"}
+_HANDLED = _SEARCH | {
+    *("temperature", "unnormalized", "score_reference", "prefix_size"),
+    *("print_alignment", "replace_unk", "sacrebleu"),
+    # These say nothing about the result.
+    *("_name", "no_seed_provided", "no_beamable_mm"),
+}
+
+
+def complete(args: Any) -> GenerationConfig:
+    """A full config from one that may name only some options, checked."""
+    config = GenerationConfig()
+    for field in fields(config):
+        value = getattr(args, field.name, None)
+        if value is None or value == getattr(config, field.name):
+            continue
+        if field.name not in _HANDLED:
+            raise UserError(f"{flag_name(field.name)} does not work with --task pivot_joint")
+        setattr(config, field.name, value)
+    for name in ("beam", "nbest", "temperature"):
+        if getattr(config, name) <= 0:
+            raise UserError(f"{flag_name(name)} must be above 0")
+    if config.nbest > config.beam:
+        raise UserError(f"--nbest {config.nbest} needs a --beam of at least {config.nbest}")
+    if not config.sampling and max(config.sampling_topk, config.sampling_topp) > 0:
+        raise UserError("--sampling-topk and --sampling-topp need --sampling")
+    if config.print_alignment and config.replace_unk is not None:
+        raise UserError("--print-alignment and --replace-unk do not work together: choose one")
+    return config
+
+
+def search_options(
+    config: GenerationConfig, task: TaskConfig, exact: bool
+) -> tuple[SearchOptions, SearchOptions]:
+    """The options of the pivot's search and of the output's. Only the output is ever sampled."""
+    _check(config, task)
+    options = SearchOptions(**{name: getattr(config, name) for name in _SEARCH})
+    if config.unnormalized:
+        options = replace(options, lenpen=0)
+    beam = task.pivot_beam or max(config.beam, task.pivot_nbest)
+    pivot = replace(options, beam=beam, nbest=task.pivot_nbest, sampling=False)
+    if task.pivot_margin is None:
+        return (pivot, options) if exact else (pivot.pruned(), options.pruned())
+    return replace(pivot, margin=task.pivot_margin), replace(options, margin=task.pivot_margin)
+
+
+def _check(config: GenerationConfig, task: TaskConfig) -> None:
+    if task.pivot_nbest < 1 or (task.pivot_beam is not None and task.pivot_beam < task.pivot_nbest):
+        raise UserError("--pivot-nbest must be at least 1, and --pivot-beam at least --pivot-nbest")
+    if task.pivot_margin is not None and not task.pivot_margin > 0:
+        raise UserError("--pivot-margin must be above 0; inf keeps every hypothesis")
+    if config.sampling and task.pivot_nbest > 1:
+        raise UserError("--pivot-nbest ranks translations, so does not work with --sampling")
+    if config.sampling and task.pivot_margin not in (None, math.inf):
+        raise UserError("--pivot-margin would bias --sampling: leave it out")
+    if task.pivot_leg and (task.pivot_beam or task.pivot_nbest > 1 or task.print_pivot):
+        raise UserError(
+            "--pivot-leg decodes one leg, so --pivot-beam, --pivot-nbest and --print-pivot do "
+            "not apply"
+        )
+    if config.replace_unk is not None and task.post_process:
+        raise UserError("--replace-unk counts tokens, so does not work with --post-process")

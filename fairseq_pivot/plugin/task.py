@@ -1,0 +1,229 @@
+"""The `pivot_joint` task, which hands each of fairseq's calls to the part that answers it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from fairseq.data import Dictionary, LanguagePairDataset, iterators
+from fairseq.models import BaseFairseqModel
+from fairseq.tasks import FairseqTask, register_task
+from torch import Tensor
+
+from fairseq_pivot.errors import UserError
+from fairseq_pivot.plugin import adam, building
+from fairseq_pivot.plugin.batches import (
+    Budget,
+    Plan,
+    Sample,
+    Split,
+    evaluation_steps,
+    training_steps,
+)
+from fairseq_pivot.plugin.bleu import BleuValidation, log_bleu
+from fairseq_pivot.plugin.config import TaskConfig
+from fairseq_pivot.plugin.corpora import CORPORA, LEGS, Corpus, Triangle
+from fairseq_pivot.plugin.criterion import PivotCriterion
+from fairseq_pivot.plugin.generation_options import complete
+from fairseq_pivot.plugin.generator import Generator
+from fairseq_pivot.plugin.pivot_lines import PivotLines
+
+
+@register_task("pivot_joint", dataclass=TaskConfig)
+class PivotTask(FairseqTask):
+    cfg: TaskConfig
+
+    def __init__(self, cfg: TaskConfig) -> None:
+        super().__init__(cfg)
+        if not 0 < cfg.bridge_share < math.inf:
+            raise UserError(f"--bridge-share must be above 0, not {cfg.bridge_share}")
+        self.triangle = Triangle(cfg)
+        self._route = str(cfg.pivot_leg or "bridge").replace("-", "_")  # the side to decode
+        self._bleu = BleuValidation(cfg, self.triangle) if cfg.eval_bleu else None
+        self._criterion: PivotCriterion | None = None  # stays None when decoding
+        # Checkpoints keep it, so that fairseq-validate needs no training data.
+        self.state.add_factory("training_tokens", self._count_training_tokens)
+
+        self._pivot_lines: PivotLines | None = None
+        self._decoders: dict[str, Any] = {}  # --bpe, then --tokenizer
+        self._typed: Split | None = None  # fairseq-interactive's latest lines
+        self._typed_count = 0
+        self._keep_unknown = False
+
+    @property
+    def source_dictionary(self) -> Dictionary:
+        return self.triangle.side(self._route).source
+
+    @property
+    def target_dictionary(self) -> Dictionary:
+        return self.triangle.side(self._route).target
+
+    def max_positions(self) -> tuple[int, int]:
+        return self.cfg.max_source_positions, self.cfg.max_target_positions
+
+    # Data
+
+    def has_sharded_data(self, split: str) -> bool:
+        return False  # a colon is part of the folder's name
+
+    def load_dataset(self, split: str, combine: bool = False, **unused: Any) -> None:
+        loaded = {name: self.triangle.load(name, split, combine) for name in CORPORA}
+        corpora = {name: corpus for name, corpus in loaded.items() if corpus is not None}
+        if self._criterion:  # only decoding can do without references
+            corpora = {name: own for name, own in corpora.items() if own.pairs.tgt is not None}
+        if split == self.cfg.train_subset and self._criterion:
+            needed = self._trained_corpora()
+        else:
+            needed = () if corpora else (self._route,)
+        for name in needed:
+            if name not in corpora:
+                raise UserError(self.triangle.missing(name, split))
+        self.datasets[split] = Split(corpora, self._route)
+
+    def _trained_corpora(self) -> Sequence[str]:
+        return CORPORA if self._criterion and self._criterion.connection.needs_bridge else LEGS
+
+    @property
+    def training_tokens(self) -> int:
+        """The target tokens of both legs' training corpora."""
+        return self.state.training_tokens
+
+    def _count_training_tokens(self) -> int:
+        if self.cfg.train_subset not in self.datasets:
+            self.load_dataset(self.cfg.train_subset, combine=True)
+        corpora = self.datasets[self.cfg.train_subset].corpora
+        return sum(int(corpora[name].pairs.tgt_sizes.sum(dtype=np.int64)) for name in LEGS)
+
+    def get_batch_iterator(
+        self,
+        dataset: Split,
+        max_tokens: int | None = None,
+        max_sentences: int | None = None,
+        max_positions: Any = None,
+        ignore_invalid_inputs: bool = False,
+        required_batch_size_multiple: int = 1,
+        seed: int = 1,
+        num_shards: int = 1,
+        shard_id: int = 0,
+        epoch: int = 1,
+        skip_remainder_batch: bool = False,
+        **unused: Any,
+    ) -> iterators.EpochBatchIterator:
+        """A new iterator for each epoch. It has no workers, as batches cost less than sending them."""
+        training = self._criterion and dataset is self.datasets.get(self.cfg.train_subset)
+        budget = Budget(max_tokens, max_sentences, required_batch_size_multiple)
+        plans = {}
+        for name in self._trained_corpora() if training else dataset.corpora:
+            corpus = dataset.corpora[name]
+            indices = self.filter_indices_by_size(
+                np.arange(len(corpus.pairs)), corpus.pairs, max_positions, ignore_invalid_inputs
+            )
+            if training and not len(indices):
+                raise UserError(
+                    f"every {name.replace('_', '-')} pair is longer than {max_positions}"
+                )
+            # Each bridge sentence costs the criterion k translations.
+            shared = name == "bridge" and self._criterion
+            plans[name] = Plan(
+                corpus, indices, budget.share(self.cfg.bridge_share) if shared else budget
+            )
+        if training:
+            frequency = self.cfg.update_freq[min(epoch, len(self.cfg.update_freq)) - 1]
+            steps = training_steps(plans, seed, epoch, num_shards * frequency)
+        else:
+            steps = evaluation_steps(plans)
+        return iterators.EpochBatchIterator(
+            dataset,
+            dataset.collater,
+            [[step] for step in steps],
+            seed=seed,
+            num_shards=num_shards,
+            shard_id=shard_id,
+            epoch=epoch,
+        )
+
+    # Training
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> BaseFairseqModel:
+        build = building.stored_model if from_checkpoint else building.new_model
+        return build(cfg, self.triangle, str(self.cfg.pivot_precision))
+
+    def build_criterion(self, cfg: Any) -> PivotCriterion:
+        if cfg._name != "pivot_joint":
+            raise UserError(f"--task pivot_joint needs --criterion pivot_joint, not {cfg._name}")
+        if self.cfg.pivot_leg:
+            raise UserError("--pivot-leg is for decoding: train one leg with --task translation")
+        self._criterion = super().build_criterion(cfg)
+        return self._criterion
+
+    def optimizer_step(self, optimizer: Any, model: BaseFairseqModel, update_num: int) -> None:
+        adam.step(optimizer)
+
+    def valid_step(
+        self, sample: Sample, model: BaseFairseqModel, criterion: Any
+    ) -> tuple[Any, ...]:
+        criterion.eval()  # fairseq-validate does not
+        loss, sample_size, log = super().valid_step(sample, model, criterion)
+        return loss, sample_size, log | self._bleu.count(model, sample) if self._bleu else log
+
+    def reduce_metrics(self, logging_outputs: Sequence[dict[str, Any]], criterion: Any) -> None:
+        super().reduce_metrics(logging_outputs, criterion)
+        log_bleu(logging_outputs)
+
+    # Decoding
+
+    def build_generator(
+        self,
+        models: Sequence[BaseFairseqModel],
+        args: Any,
+        seq_gen_cls: Any = None,
+        extra_gen_cls_kwargs: Any = None,
+        prefix_allowed_tokens_fn: Any = None,
+    ) -> Generator:
+        if seq_gen_cls or prefix_allowed_tokens_fn:
+            raise UserError("pivot_joint takes no seq_gen_cls and no prefix_allowed_tokens_fn")
+        config = complete(args)
+        if self.datasets and not any(self._route in own.corpora for own in self.datasets.values()):
+            raise UserError(self.triangle.missing(self._route, next(iter(self.datasets))))
+        generator = Generator(models, self._route, config, self.cfg, self.triangle)
+        self._keep_unknown = config.replace_unk is not None
+        if self.cfg.print_pivot:
+            self._pivot_lines = PivotLines(self.cfg.print_pivot, self._pivot_text)
+        return generator
+
+    def inference_step(
+        self, generator: Generator, models: Any, sample: Sample, **options: Any
+    ) -> Any:
+        hypotheses = generator.generate(models, sample, **options)
+        if self._pivot_lines:
+            ids = self._typed.last_ids if self._typed else sample["id"].tolist()
+            self._pivot_lines.write(ids, hypotheses)
+        return hypotheses
+
+    def build_bpe(self, args: Any) -> Any:
+        return self._decoders.setdefault("bpe", super().build_bpe(args))
+
+    def build_tokenizer(self, args: Any) -> Any:
+        return self._decoders.setdefault("tokenizer", super().build_tokenizer(args))
+
+    def _pivot_text(self, tokens: list[int]) -> str:
+        text = self.triangle.source_pivot.target.string(tokens, self.cfg.post_process)
+        for decoder in filter(None, map(self._decoders.get, ("bpe", "tokenizer"))):
+            text = decoder.decode(text)
+        return text
+
+    def get_interactive_tokens_and_lengths(
+        self, lines: Sequence[str], encode_fn: Callable[[str], str]
+    ) -> tuple[list[Tensor], list[int]]:
+        """--replace-unk copies from the decoded ids, so unknown words must get ids of their own."""
+        encode = self.source_dictionary.encode_line
+        tokens = [encode(encode_fn(line), add_if_not_exist=self._keep_unknown) for line in lines]
+        return tokens, [len(own) for own in tokens]
+
+    def build_dataset_for_inference(
+        self, src_tokens: Sequence[Tensor], src_lengths: Sequence[int], constraints: Any = None
+    ) -> Split:
+        pairs = LanguagePairDataset(src_tokens, np.array(src_lengths), self.source_dictionary)
+        self._typed = Split({self._route: Corpus(pairs)}, self._route, self._typed_count)
+        self._typed_count += len(pairs)
+        return self._typed

@@ -1,0 +1,1 @@
+"""Decoding. It sees models only as `Translator`s."""

@@ -1,0 +1,35 @@
+"""Symbols and their ids. A vocabulary is the list of symbols of a fairseq dictionary."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
+BOS, PAD, EOS, UNK = range(4)
+
+# fairseq-preprocess pads a dictionary to a multiple of 8 with symbols that mean nothing.
+_FILLER = re.compile(r"madeupword\d{4}")
+
+
+def id_map(symbols: Sequence[str], into: Sequence[str]) -> np.ndarray:
+    """For each symbol, its id in the other vocabulary, or UNK."""
+    ids = {symbol: index for index, symbol in enumerate(into)}
+    return np.array([ids.get(symbol, UNK) for symbol in symbols], dtype=np.int64)
+
+
+def shared_ids(first: Sequence[str], second: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The intersection of equations 12 and 13: each common symbol's id in either vocabulary."""
+    mapped = id_map(first, second)
+    common = [
+        index
+        for index, symbol in enumerate(first)
+        if second[mapped[index]] == symbol and index != PAD and not _FILLER.fullmatch(symbol)
+    ]
+    return np.array(common), mapped[common]
+
+
+def fingerprint(symbols: Sequence[str]) -> int:
+    """A 48-bit digest of the symbols in order; small enough to survive checkpoint averaging."""
+    return int.from_bytes(hashlib.sha256("\n".join(symbols).encode()).digest()[:6], "big")

@@ -1,0 +1,162 @@
+"""Makes fairseq 0.12.2 work on Python 3.10–3.13 and current torch.
+
+fairseq's commands import fairseq before any plugin, so a .pth file calls `install` when Python
+starts. That only adds an import finder: a repair runs when, and if, its module is imported.
+Nothing slow may be imported at the top of this file, which is why annotations are strings.
+"""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+    Execute = Callable[[Any], None]
+
+
+def _allow_dataclass_defaults(execute: "Execute", module: "Any") -> None:
+    """Python 3.11 refuses an unhashable default, and these configs are each other's defaults."""
+    import dataclasses
+
+    original = dataclasses.dataclass
+
+    def hashable(cls: "Any" = None, **options: "Any") -> "Any":
+        if cls is None:
+            return lambda cls: hashable(cls, **options)
+        cls = original(cls, **options)
+        if cls.__module__ == module.__name__:
+            cls.__hash__ = object.__hash__
+        return cls
+
+    dataclasses.dataclass = hashable
+    try:
+        execute(module)
+    finally:
+        dataclasses.dataclass = original
+        # The module, and any that it imported meanwhile, took the wrapper by name.
+        for loaded in list(sys.modules.values()):
+            if getattr(loaded, "__dict__", {}).get("dataclass") is hashable:
+                loaded.__dict__["dataclass"] = original
+
+
+def _restore_find_module(execute: "Execute", module: "Any") -> None:
+    """Python 3.12 dropped `find_module`, through which hydra loads its own plugins."""
+    import importlib
+    import pkgutil
+    from types import SimpleNamespace
+
+    loader = SimpleNamespace(load_module=importlib.import_module)
+    finder = SimpleNamespace(find_module=lambda name: loader)
+
+    def walk_packages(*args: "Any", **kwargs: "Any") -> "Iterator[tuple[Any, str, bool]]":
+        for found in pkgutil.walk_packages(*args, **kwargs):
+            yield finder, found.name, found.ispkg
+
+    execute(module)
+    module.pkgutil = SimpleNamespace(walk_packages=walk_packages)
+
+
+def _restore_print_exception(execute: "Execute", module: "Any") -> None:
+    """hydra passes the removed `etype` argument, which buries the error that it reports."""
+    import traceback
+
+    execute(module)
+    module.print_exception = lambda etype, value, tb: traceback.print_exception(etype, value, tb)
+
+
+def _restore_typing_io(execute: "Execute", module: "Any") -> None:
+    """Python 3.13 dropped `typing.io`, which hydra's parser imports."""
+    import typing
+
+    if "typing.io" in sys.modules:
+        execute(module)
+        return
+    sys.modules["typing.io"] = typing
+    try:
+        execute(module)
+    finally:
+        del sys.modules["typing.io"]
+
+
+def _allow_checkpoint_classes(execute: "Execute", module: "Any") -> None:
+    """Name the plain data classes in fairseq's checkpoints, so that `weights_only` can stay on."""
+    execute(module)
+    import argparse
+    import collections
+    import typing
+
+    import numpy
+    import omegaconf
+    import torch
+    from fairseq.distributed.utils import _TensorPlaceholder
+
+    settings = [argparse.Namespace]
+    bleu_counts = [numpy.ndarray, numpy.dtype, numpy.empty(0).__reduce__()[0]]
+    bleu_counts += [numpy.dtypes.Int64DType, numpy.dtypes.Float64DType]
+    sent_to_workers = [dict, list, int, collections.defaultdict, typing.Any, _TensorPlaceholder]
+    sent_to_workers += [omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.AnyNode]
+    sent_to_workers += [omegaconf.base.ContainerMetadata, omegaconf.base.Metadata]
+    torch.serialization.add_safe_globals([*settings, *bleu_counts, *sent_to_workers])
+
+
+def _find_plugin_by_name(execute: "Execute", module: "Any") -> None:
+    """Let `--user-dir fairseq_pivot` mean the installed package, from any folder."""
+    import importlib
+    from pathlib import Path
+
+    execute(module)
+    original = module.import_user_module
+
+    def import_user_module(args: "Any") -> None:
+        if Path(getattr(args, "user_dir", None) or "").name == "fairseq_pivot":
+            importlib.import_module("fairseq_pivot.plugin")
+        else:
+            original(args)
+
+    module.import_user_module = import_user_module
+
+
+def _register_waiting_plugin(execute: "Execute", module: "Any") -> None:
+    """`import fairseq_pivot` leaves slow fairseq unimported, and registers once it arrives."""
+    execute(module)
+    if "fairseq_pivot" in sys.modules:
+        __import__("fairseq_pivot.plugin")
+
+
+_REPAIRS = {
+    "antlr4.Lexer": _restore_typing_io,
+    "antlr4.Parser": _restore_typing_io,
+    "fairseq": _register_waiting_plugin,
+    "fairseq.checkpoint_utils": _allow_checkpoint_classes,
+    "fairseq.dataclass.configs": _allow_dataclass_defaults,
+    "fairseq.models.transformer.transformer_config": _allow_dataclass_defaults,
+    "fairseq.utils": _find_plugin_by_name,
+    "hydra._internal.utils": _restore_print_exception,
+    "hydra.conf": _allow_dataclass_defaults,
+    "hydra.core.plugins": _restore_find_module,
+}
+
+
+class _Finder:
+    """Has the other finders locate a module, then wraps its execution in its repair."""
+
+    @classmethod
+    def find_spec(
+        cls, name: str, path: "Sequence[str] | None" = None, target: "Any" = None
+    ) -> "ModuleSpec | None":
+        if name not in _REPAIRS:
+            return None
+        specs = (f.find_spec(name, path, target) for f in sys.meta_path if f is not cls)
+        spec = next(filter(None, specs), None)
+        if spec is not None and spec.loader is not None:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+            loader.exec_module = lambda module: _REPAIRS[name](execute, module)
+        return spec
+
+
+def install() -> None:
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
