@@ -147,11 +147,18 @@ class _Finder:
         cls, name: str, path: "Sequence[str] | None" = None, target: "Any" = None
     ) -> "ModuleSpec | None":
         if name not in _REPAIRS:
+            if sys.meta_path[0] is not cls and cls in sys.meta_path:
+                # pytest puts a finder first that claims hydra's modules. Get ahead of it.
+                sys.meta_path.remove(cls)
+                sys.meta_path.insert(0, cls)
             return None
+        import copy
+
         specs = (f.find_spec(name, path, target) for f in sys.meta_path if f is not cls)
         spec = next(filter(None, specs), None)
         if spec is not None and spec.loader is not None:
-            loader: Any = spec.loader
+            loader: Any = copy.copy(spec.loader)  # a finder may share one among its modules
+            spec.loader = loader
             execute = loader.exec_module
             loader.exec_module = lambda module: _REPAIRS[name](execute, module)
         return spec

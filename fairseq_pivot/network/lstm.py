@@ -89,7 +89,8 @@ class _Stepper:
 
     def step(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
         # Rows with one parent differ only in their token, so share its recurrent product.
-        distinct, state_rows = np.unique(parents, return_inverse=True)
+        is_parent = np.bincount(parents) > 0
+        distinct, state_rows = is_parent.nonzero()[0], is_parent.cumsum()[parents] - 1
         self._sentences = self._sentences[parents]
         indices = np.concatenate([tokens, state_rows, self._sentences, distinct])
         moved = torch.as_tensor(indices, device=self._memory.keys.device)

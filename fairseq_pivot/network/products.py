@@ -36,7 +36,8 @@ def fill_rows(matrix: Tensor) -> Tensor:
 
 def _multiply(left: Tensor, right: Tensor) -> Tensor:
     if left.dtype == torch.float32 and _on_onednn(left):
-        return _onednn(left, right.t())
+        # With gaps between its rows, oneDNN would take its reference code, 300 times slower.
+        return _onednn(left, right.contiguous().t())
     return left @ right
 
 
@@ -50,7 +51,9 @@ class _Packed:
     def __call__(self, inputs: Tensor) -> Tensor:
         if not self.packed:
             return functional.linear(inputs, self.weight, self.bias)
-        return _onednn(fill_rows(inputs), self.weight, self.bias)[: inputs.shape[0]]
+        filled = fill_rows(inputs)
+        outputs = _onednn(filled, self.weight, self.bias)
+        return outputs if filled is inputs else outputs[: inputs.shape[0]]
 
 
 class Linear:

@@ -21,7 +21,9 @@ def flag(default: Any, text: str, **metadata: str) -> Any:
 
 # These two belong to two configs each. fairseq gives both fields the one flag's value.
 def _precision() -> Any:
-    return flag("auto", "type of matrix products; auto is bfloat16 on a CPU that has it")
+    return flag(
+        "auto", "auto is the fastest that the hardware has; float32 gives fairseq's results"
+    )
 
 
 def _connection() -> Any:
@@ -46,7 +48,7 @@ class TaskConfig(FairseqDataclass):
     pivot_nbest: int = flag(1, "decode by equation 8, summed over this many pivots")
     pivot_leg: Optional[LegName] = flag(None, "decode this leg alone")
     pivot_margin: Optional[float] = flag(
-        None, "drop hypotheses this many nats behind the best; by default only in bfloat16"
+        None, "drop hypotheses this many nats behind the best; inf is fairseq's own search"
     )
     print_pivot: Optional[str] = flag(
         None,

@@ -43,7 +43,7 @@ def complete(args: Any) -> GenerationConfig:
 
 
 def search_options(
-    config: GenerationConfig, task: TaskConfig, exact: bool
+    config: GenerationConfig, task: TaskConfig
 ) -> tuple[SearchOptions, SearchOptions]:
     """The options of the pivot's search and of the output's. Only the output is ever sampled."""
     _check(config, task)
@@ -53,6 +53,7 @@ def search_options(
     beam = task.pivot_beam or max(config.beam, task.pivot_nbest)
     pivot = replace(options, beam=beam, nbest=task.pivot_nbest, sampling=False)
     if task.pivot_margin is None:
+        exact = str(task.pivot_precision) == "float32"
         return (pivot, options) if exact else (pivot.pruned(), options.pruned())
     return replace(pivot, margin=task.pivot_margin), replace(options, margin=task.pivot_margin)
 

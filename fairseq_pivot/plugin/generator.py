@@ -11,7 +11,6 @@ from torch import Tensor
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.leg import Translator, lengths_of, pad
 from fairseq_pivot.network.lstm import LstmLeg
-from fairseq_pivot.network.precision import product_dtype
 from fairseq_pivot.plugin.batches import Sample
 from fairseq_pivot.plugin.config import TaskConfig
 from fairseq_pivot.plugin.corpora import LEGS, Triangle
@@ -37,8 +36,7 @@ class Generator:
     ) -> None:
         self._config, precision = config, str(task.pivot_precision)
         self._known = len(triangle.side(route).source)
-        exact = product_dtype(precision, next(models[0].parameters())) != torch.bfloat16
-        self._pivot_options, self._options = search_options(config, task, exact)
+        self._pivot_options, self._options = search_options(config, task)
         self._cascade = None
         if route in LEGS:
             self._last = _translator(models, route, precision, config.temperature)

@@ -109,7 +109,7 @@ class PivotTask(FairseqTask):
         skip_remainder_batch: bool = False,
         **unused: Any,
     ) -> iterators.EpochBatchIterator:
-        """A new iterator for each epoch. It has no workers, as batches cost less than sending them."""
+        """A new iterator for each epoch, without workers: making a batch beats receiving one."""
         training = self._criterion and dataset is self.datasets.get(self.cfg.train_subset)
         budget = Budget(max_tokens, max_sentences, required_batch_size_multiple)
         plans = {}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-_MARGIN = 5.0  # docs/performance.md has what it costs and saves
+_MARGIN = 2.5  # docs/performance.md has what it costs and saves
 
 
 @dataclass(frozen=True)

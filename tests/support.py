@@ -1,0 +1,178 @@
+"""Small random models, a toy triangle of languages, and ways to run fairseq's commands."""
+
+import contextlib
+import importlib
+import io
+import json
+import logging
+import os
+import random
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+from fairseq import checkpoint_utils
+from fairseq.data import Dictionary
+from fairseq.models.lstm import LSTMModel
+from fairseq_cli.train import should_stop_early
+
+from fairseq_pivot.leg import pad
+from fairseq_pivot.plugin.leg_model import LegModel
+from fairseq_pivot.plugin.shapes import Shape
+from fairseq_pivot.vocabulary import EOS, PAD
+
+ROOT = Path(__file__).parent.parent
+SMALL = Shape(6, 5, 1, 8, 8, 1, 8)
+
+PLUGIN = ["--user-dir", "fairseq_pivot", "--task", "pivot_joint"]
+JOINT = [*PLUGIN, "-s", "xx", "--pivot-lang", "zz", "-t", "yy"]
+SIZES = [
+    *("--encoder-embed-dim", 24, "--encoder-hidden-size", 24),
+    *("--decoder-embed-dim", 24, "--decoder-hidden-size", 32, "--dropout", 0),
+]
+TINY = ["--arch", "pivot_lstm_small", *SIZES]
+ADAM = ["--optimizer", "adam", "--lr", 0.02, "--clip-norm", 1, "--max-tokens", 250]
+QUICK = ["--log-format", "json", "--no-epoch-checkpoints", "--validate-interval", 1000]
+QUICK += ["--save-interval", 1000, "--num-workers", 0]
+
+
+def dictionary(words):
+    made = Dictionary()
+    for word in words:
+        made.add_symbol(str(word))
+    return made
+
+
+def random_model(shape=SMALL, source=12, target=15, seed=0, dropout=0.0, dtype=torch.float32):
+    """Weights large enough that every part of the network shows in the output."""
+    torch.manual_seed(seed)
+    dictionaries = (dictionary(range(size - 4)) for size in (source, target))
+    model = LegModel(shape, *dictionaries, dropout, "auto" if dtype != torch.float32 else "float32")
+    for parameter in model.parameters():
+        parameter.data.uniform_(-0.9, 0.9)
+    return model.to(dtype).eval()
+
+
+def random_batch(count, vocabulary, longest, seed):
+    rng = np.random.default_rng(seed)
+    lengths = rng.integers(0, longest, count)
+    return pad([np.append(rng.integers(3, vocabulary, length), EOS) for length in lengths])
+
+
+def stock_outputs(model, source, target):
+    """Log-probabilities and attention by fairseq's own `LSTMModel.forward`."""
+    lengths, order = (source != PAD).sum(1).sort(descending=True)
+    previous = torch.cat([torch.full_like(target[:, :1], EOS), target[:, :-1]], 1)
+    logits, attention = LSTMModel.forward(model, source[order], lengths, previous[order])
+    return logits[order.argsort()].log_softmax(-1), attention[order.argsort()]
+
+
+def stock_scores(model, source, target):
+    log_probs, _ = stock_outputs(model, source, target)
+    return log_probs.gather(2, target[..., None])[..., 0].masked_fill(target == PAD, 0)
+
+
+def gradients(loss, *models):
+    parameters = [parameter for model in models for parameter in model.parameters()]
+    return torch.autograd.grad(loss, parameters, allow_unused=True, materialize_grads=True)
+
+
+def toy_sentences(count, seed):
+    """Three-way text: each language has its own word for each of eight digits."""
+    rng = random.Random(seed)
+    rows = [rng.sample(range(8), rng.randint(2, 5)) for _ in range(count)]
+    return {
+        language: [" ".join(f"{language[0]}{digit}" for digit in row) for row in rows]
+        for language in ("xx", "zz", "yy")
+    }
+
+
+def write_lines(path, lines):
+    Path(path).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+def preprocess(folder, source, target, splits, *flags):
+    """Binarise `{split: {language: lines}}` with fairseq-preprocess."""
+    folder.mkdir(exist_ok=True)
+    flags = list(flags)
+    for split, text in splits.items():
+        for language in (source, target):
+            write_lines(folder / f"raw.{split}.{language}", text[language])
+        flags += [f"--{split}pref", folder / f"raw.{split}"]
+    for flag, language in (("--srcdict", source), ("--tgtdict", target)):
+        if (folder / f"dict.{language}.txt").exists():
+            flags += [flag, folder / f"dict.{language}.txt"]
+    fairseq("preprocess", "-s", source, "-t", target, "--destdir", folder, *flags)
+
+
+def fairseq(command, *args, stdin=None):
+    """Run a command's entry point in this process, which spares its start. Returns all it said."""
+    said = io.StringIO()
+    handler, root = logging.StreamHandler(said), logging.getLogger()
+    vars(checkpoint_utils.save_checkpoint).pop("best", None)
+    vars(should_stop_early).clear()
+    with (
+        mock.patch.object(sys, "argv", [command, *map(str, args)]),
+        mock.patch.object(sys, "stdin", io.StringIO(stdin)),
+        mock.patch.object(root, "handlers", [handler]),
+        contextlib.redirect_stdout(said),
+    ):
+        root.setLevel(logging.INFO)
+        importlib.import_module(f"fairseq_cli.{command}").cli_main()
+    return said.getvalue()
+
+
+def train(data, out, *flags, updates, task=(*JOINT, *TINY)):
+    flags = *task, *ADAM, *QUICK, "--save-dir", out, "--max-update", updates, *flags
+    return fairseq("train", data, *flags)
+
+
+def logged(output, key):
+    """The JSON log records that have this key, with numbers as numbers."""
+    records = (json.loads(line) for line in re.findall(r'\{"epoch.*', output))
+    return [{k: float(v) for k, v in record.items()} for record in records if key in record]
+
+
+def printed(output, kind):
+    """The fields after the id on each line of one kind, such as H, by sentence."""
+    found = {}
+    for index, rest in re.findall(rf"(?m)^{kind}-(\d+)\t(.*)", output):
+        found.setdefault(int(index), []).append(rest.split("\t"))
+    return dict(sorted(found.items()))
+
+
+def best(output, kind="H"):
+    return [lines[0][-1] for lines in printed(output, kind).values()]
+
+
+def bleu(output):
+    return float(re.search(r"BLEU4? = ([\d.]+)", output)[1])
+
+
+def weights(folder):
+    return torch.load(Path(folder) / "checkpoint_last.pt", weights_only=True)["model"]
+
+
+def process(*command, env=None, check=True, **options):
+    """Run a real process, with this environment's commands first on the path."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = {**os.environ, "PATH": path, **(env or {})}
+    done = subprocess.run(
+        list(map(str, command)), env=env, capture_output=True, text=True, **options
+    )
+    assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+def two_workers(*command):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = "torchrun", "--nproc_per_node", 2, "--master_addr", "127.0.0.1", "--master_port", port
+    loopback = socket.if_nameindex()[0][1]
+    return process(*launch, *command, env={"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"})

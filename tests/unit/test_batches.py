@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import torch
+from fairseq.data import LanguagePairDataset
+from support import dictionary
+
+from fairseq_pivot.plugin.batches import Budget, Plan, evaluation_steps, training_steps
+from fairseq_pivot.plugin.corpora import CORPORA, Corpus
+
+
+def plans_for(counts, seed):
+    rng, plans = np.random.default_rng(seed), {}
+    for name, count in zip(CORPORA, counts, strict=True):
+        sides = rng.integers(1, 30, (2, count))
+        source, target = ([torch.full((n,), 4) for n in sizes] for sizes in sides)
+        pairs = LanguagePairDataset(source, sides[0], dictionary("a"), target, sides[1])
+        budget = Budget(80, None, 1)
+        plans[name] = Plan(
+            Corpus(pairs), np.arange(count), budget.share(0.25) if name == "bridge" else budget
+        )
+    return plans
+
+
+@pytest.mark.parametrize("counts", [(200, 90, 7), (1, 3, 100), (60, 300, 1)])
+@pytest.mark.parametrize("multiple", [1, 6])
+def test_an_epoch_covers_both_legs_within_each_budget(counts, multiple):
+    plans = plans_for(counts, multiple)
+    steps = training_steps(plans, seed=1, epoch=1, multiple=multiple)
+    assert len(steps) % multiple == 0
+    for name, plan in plans.items():
+        batches = [step[name] for step in steps]
+        for batch in batches:
+            tokens = len(batch) * plan.corpus.pairs.num_tokens_vec(batch).max()
+            assert len(batch) == 1 or tokens <= plan.budget.max_tokens
+        uses = np.bincount(np.concatenate(batches), minlength=len(plan.indices))
+        assert uses.max() - uses.min() <= 1
+        assert name == "bridge" or uses.min() >= 1
+
+
+def test_steps_depend_on_seed_and_epoch_alone():
+    def order(seed, epoch):
+        steps = training_steps(plans_for((200, 90, 7), 0), seed, epoch, 1)
+        return [batch.tolist() for step in steps for batch in step.values()]
+
+    assert order(1, 1) == order(1, 1)
+    assert order(1, 2) != order(1, 1) != order(2, 1)
+
+
+def test_evaluation_sees_each_sentence_once():
+    plans = plans_for((50, 5, 20), 0)
+    steps = evaluation_steps(plans)
+    for name, plan in plans.items():
+        seen = np.concatenate([step[name] for step in steps if name in step])
+        assert sorted(seen) == plan.indices.tolist()

@@ -1,0 +1,131 @@
+"""`LstmLeg` against fairseq's own `LSTMModel`, run in float64 on the same weights."""
+
+import copy
+
+import pytest
+import torch
+from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
+from support import SMALL, gradients, random_batch, random_model, stock_outputs, stock_scores
+from torch.testing import assert_close
+
+from fairseq_pivot.leg import Pair
+from fairseq_pivot.network import output
+from fairseq_pivot.network.lstm import LstmLeg
+from fairseq_pivot.plugin.shapes import shape_of_weights
+from fairseq_pivot.vocabulary import PAD
+
+SHAPES = {
+    "plain": SMALL,
+    "deep": SMALL._replace(encoder_layers=3, decoder_layers=3),
+    "deeper encoder": SMALL._replace(encoder_layers=2),
+    "one direction": SMALL._replace(encoder_bidirectional=False, encoder_hidden_size=8),
+    "own output layer": SMALL._replace(
+        share_decoder_input_output_embed=False, decoder_out_embed_dim=7
+    ),
+    "additive": SMALL._replace(additive_attention=True, encoder_layers=2, decoder_layers=2),
+}
+EVERY_SHAPE = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+# float32 runs the Numba kernels, and float64 the portable ones that a GPU would.
+BOTH_KERNELS = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+
+
+def assert_near(found, expected, tolerance):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.double() - theirs).norm() <= tolerance * theirs.norm() + 1e-9
+
+
+def stock_loss(model, pair):
+    reference = copy.deepcopy(model).double()
+    log_probs, _ = stock_outputs(reference, *pair)
+    loss, nll = label_smoothed_nll_loss(log_probs.flatten(0, 1), pair.target.flatten(), 0.1, PAD)
+    return loss, nll, *gradients(loss, reference)
+
+
+@EVERY_SHAPE
+@BOTH_KERNELS
+@pytest.mark.parametrize(("count", "longest"), [(1, 1), (1, 6), (3, 2), (21, 9)])
+def test_loss_and_gradients_equal_stock(shape, dtype, count, longest):
+    model = random_model(shape, dtype=dtype)
+    pair = Pair(random_batch(count, 12, longest, 1), random_batch(count, 15, longest, 2))
+    loss = model.leg().loss(pair, 0.1)
+    tolerance = 5e-5 if dtype == torch.float32 else 1e-5  # fairseq's attention is always float32
+    assert_near([*loss, *gradients(loss.smoothed, model)], stock_loss(model, pair), tolerance)
+
+
+@EVERY_SHAPE
+@BOTH_KERNELS
+def test_scores_of_shared_sources_equal_stock(shape, dtype):
+    model = random_model(shape, dtype=dtype)
+    source, target = random_batch(4, 12, 7, 3), random_batch(9, 15, 7, 4)
+    sources, factors = torch.tensor([0, 0, 1, 2, 2, 2, 3, 1, 0]), torch.randn(target.shape)
+    scores = model.leg().score(source, target, sources)
+    expected = stock_scores(model, source[sources], target)
+    attention = stock_outputs(model, source[sources], target)[1] * (target != PAD)[..., None]
+    assert_near(scores, [expected, attention], 5e-5)
+    found, wanted = (
+        gradients((own * factors).sum(), model) for own in (scores.log_probs, expected)
+    )
+    assert_near(found, wanted, 1e-4)
+
+
+def test_a_loss_in_several_chunks_equals_stock(monkeypatch):
+    monkeypatch.setattr(output, "_CHUNK", 1)
+    model = random_model(SHAPES["own output layer"])
+    pair = Pair(random_batch(150, 12, 9, 5), random_batch(150, 15, 9, 6))
+    loss = model.leg().loss(pair, 0.1)
+    assert_near([*loss, *gradients(loss.smoothed, model)], stock_loss(model, pair), 5e-5)
+    scores = model.leg().score(*pair).log_probs
+    assert_near(
+        gradients(scores.sum(), model), gradients(stock_scores(model, *pair).sum(), model), 1e-4
+    )
+
+
+@EVERY_SHAPE
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_low_precision_stays_near_stock(shape, precision):
+    model = random_model(shape)
+    if precision == "float16":
+        model.half()  # as fairseq's --fp16 does
+    pair = Pair(random_batch(40, 12, 6, 7), random_batch(40, 15, 6, 8))
+    loss = LstmLeg(model.state_dict(keep_vars=True), precision).loss(pair, 0.1)
+    expected = stock_loss(model, pair)
+    assert_near(loss, expected[:2], 0.005)
+    assert_near(gradients(loss.smoothed, model), expected[2:], 0.1)
+
+
+@EVERY_SHAPE
+@BOTH_KERNELS
+def test_gradients_under_dropout_equal_finite_differences(shape, dtype):
+    model = random_model(shape, dropout=0.3, dtype=dtype).train()
+    pair = Pair(random_batch(5, 12, 5, 9), random_batch(5, 15, 5, 10))
+
+    def loss():
+        torch.manual_seed(0)
+        return model.leg().loss(pair, 0.1).smoothed
+
+    step, tolerance = (2e-3, 0.02) if dtype == torch.float32 else (1e-6, 1e-5)
+    for parameter, gradient in zip(model.parameters(), gradients(loss(), model), strict=True):
+        shift, ends = (
+            step * torch.nn.functional.normalize(gradient, dim=tuple(range(gradient.dim()))),
+            [],
+        )
+        for move in (shift, -2 * shift):
+            parameter.data += move
+            ends.append(loss().item())
+        parameter.data += shift
+        assert (ends[0] - ends[1]) / (2 * step) == pytest.approx(
+            gradient.norm(), tolerance, tolerance
+        )
+    assert loss() != model.eval().leg().loss(pair, 0.1).smoothed
+
+
+def test_left_padded_sources_give_the_same_logits():
+    model, source, previous = random_model(), random_batch(6, 12, 7, 1), random_batch(6, 15, 7, 2)
+    left = torch.stack([row.roll(int((row == PAD).sum())) for row in source])
+    assert not torch.equal(left, source)
+    assert_close(model(left, None, previous)[0], model(source, None, previous)[0])
+
+
+@EVERY_SHAPE
+def test_shape_is_read_back_from_weights(shape):
+    assert shape_of_weights(random_model(shape).state_dict(), "model") == shape
