@@ -1,6 +1,7 @@
 """Stock fairseq beside fairseq-pivot, through the real commands. Prints a Markdown table."""
 
 import argparse
+import itertools
 import json
 import re
 import subprocess
@@ -45,9 +46,9 @@ class Benchmark:
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
         self.args, self.work, self.scratch = args, Workload(args), scratch
         self.checkpoints = args.checkpoints or [self._untrained(leg) for leg in (0, 1)]
-        sizes = self._sentences("test", self.work.target).sizes
+        references = self._sentences("test", self.work.target)
         # An untrained model never ends a sentence, so give it the references' mean length.
-        length = round(sizes.mean()) - 1
+        length = round(references.sizes.mean()) - 1
         self.lengths = [] if args.checkpoints else ["--min-len", length, "--max-len-b", length]
 
     def _untrained(self, leg: int) -> Path:
@@ -113,7 +114,7 @@ class Benchmark:
             return [text for _, text in lines], tokens, tokens / float(rate)
 
         work = Workload(argparse.Namespace(**vars(self.args) | {"data": self._folder()}))
-        source = list(self._sentences("test", work.source))[:sentences]
+        source = list(itertools.islice(self._sentences("test", work.source), sentences))
         for other in (work.pivot, work.target):
             binarise(source, work.data / f"test.{work.source}-{other}.{work.source}")
         pivots, first_tokens, first = decode(work.stock(0), self.checkpoints[0])

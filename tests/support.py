@@ -85,7 +85,7 @@ def gradients(loss, *models):
 def toy_sentences(count, seed):
     """Three-way text: each language has its own word for each of eight digits."""
     rng = random.Random(seed)
-    rows = [rng.sample(range(8), rng.randint(2, 5)) for _ in range(count)]
+    rows = [sorted(rng.sample(range(8), rng.randint(2, 5))) for _ in range(count)]
     return {
         language: [" ".join(f"{language[0]}{digit}" for digit in row) for row in rows]
         for language in ("xx", "zz", "yy")

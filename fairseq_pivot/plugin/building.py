@@ -2,20 +2,23 @@
 
 import json
 import logging
-import pickle
-from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
-import torch
 from fairseq import models
 from fairseq.dataclass.utils import merge_with_parent
 from omegaconf import open_dict
-from torch import Tensor
 
 from fairseq_pivot.errors import UserError
+from fairseq_pivot.plugin.checkpoints import (
+    Weights,
+    check_leg,
+    leg_weights,
+    read_checkpoint,
+    task_settings,
+)
 from fairseq_pivot.plugin.config import ModelConfig
-from fairseq_pivot.plugin.corpora import LEGS, Side, Triangle
+from fairseq_pivot.plugin.corpora import LEGS, Triangle
 from fairseq_pivot.plugin.model import PivotModel
 from fairseq_pivot.plugin.shapes import (
     PRESETS,
@@ -27,7 +30,6 @@ from fairseq_pivot.plugin.shapes import (
 )
 
 logger = logging.getLogger(__name__)
-Weights = dict[str, Tensor]
 
 
 def new_model(config: Any, triangle: Triangle, precision: str) -> PivotModel:
@@ -74,50 +76,22 @@ def stored_model(config: Any, triangle: Triangle, precision: str) -> models.Base
     )
 
 
-def read_checkpoint(path: str) -> dict[str, Any]:
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise UserError(f"{path} holds more than weights and settings, so is not opened") from error
-    except FileNotFoundError as error:
-        raise UserError(f"{path} does not exist") from error
-    except (EOFError, OSError, RuntimeError) as error:
-        raise UserError(f"{path} is cut short or is not a checkpoint") from error
-
-
 def _read_leg(path: str, name: str, triangle: Triangle) -> Weights:
-    """One leg's weights, from a single translator's checkpoint or from a joint one."""
     state, side = read_checkpoint(path), triangle.side(name)
-    weights = state.get("model", {})
-    own = {k.removeprefix(f"{name}."): v for k, v in weights.items() if k.startswith(f"{name}.")}
-    if not own:
-        _refuse_other_direction(state, path, side, triangle)
-        own = dict(weights)
-    shape_of_weights(own, path)
-    for part, dictionary, language in zip(
-        ("encoder", "decoder"), (side.source, side.target), side.languages, strict=True
-    ):
-        if (size := len(own[f"{part}.embed_tokens.weight"])) != len(dictionary):
-            raise UserError(
-                f"{path} was trained with {size} {language} symbols, but the dictionary in "
-                f"{side.folder} has {len(dictionary)}: use the one that it was trained with"
-            )
-    return own
-
-
-def _refuse_other_direction(
-    state: Mapping[str, Any], path: str, side: Side, triangle: Triangle
-) -> None:
-    """Dictionaries of one size hide a swap. A model that names other languages may just differ."""
-    task = (state.get("cfg") or {}).get("task") or state.get("args")
-    settings = task if isinstance(task, Mapping) else getattr(task, "__dict__", {})
-    languages = settings.get("source_lang"), settings.get("target_lang")
+    # Dictionaries of one size hide a swap. A model that names other languages may just differ.
+    task = task_settings(state)
+    source, target = languages = task.get("source_lang"), task.get("target_lang")
     ours = {*triangle.source_pivot.languages, *triangle.pivot_target.languages}
-    if set(languages) <= ours and languages != side.languages:
+    if not task.get("pivot_lang") and {source, target} <= ours and languages != side.languages:
         raise UserError(
-            f"{path} translates {languages[0]} to {languages[1]}, but was given for the leg from "
+            f"{path} translates {source} to {target}, but was given for the leg from "
             f"{side.languages[0]} to {side.languages[1]}"
         )
+    weights = leg_weights(state, name)
+    check_leg(
+        weights, path, *zip(side.languages, (side.source.symbols, side.target.symbols), strict=True)
+    )
+    return weights
 
 
 def _refuse_unused_sizes(asked: Shape, preset: Shape, trained: list[Shape]) -> None:

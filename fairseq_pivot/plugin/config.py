@@ -32,7 +32,7 @@ def _connection() -> Any:
 
 @dataclass
 class TaskConfig(FairseqDataclass):
-    data: Optional[str] = flag(None, "folder written by fairseq-preprocess")
+    data: Optional[str] = flag(None, "folder made by fairseq-pivot prepare or fairseq-preprocess")
     source_lang: Optional[str] = flag(None, "source language", argparse_alias="-s")
     pivot_lang: Optional[str] = flag(None, "pivot language")
     target_lang: Optional[str] = flag(None, "target language", argparse_alias="-t")

@@ -12,6 +12,7 @@ from torch import Tensor
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.leg import pad
 from fairseq_pivot.plugin.config import TaskConfig
+from fairseq_pivot.storage import DATA
 from fairseq_pivot.vocabulary import id_map
 
 LEGS = ("source_pivot", "pivot_target")
@@ -49,6 +50,7 @@ def _mapped(sentence: Tensor, ids: np.ndarray | None) -> np.ndarray:
 class Triangle:
     def __init__(self, config: TaskConfig) -> None:
         self._config = config
+        _apply_manifest(config)
         source, pivot, target = _languages(config)
         first, second, bridge = (
             Path(folder or config.data or ".")
@@ -99,6 +101,19 @@ class Triangle:
             f"{side.folder} has no {split}.{'-'.join(side.languages)} corpus: make it with "
             f"fairseq-preprocess, or name its folder with --{name.replace('_', '-')}-data"
         )
+
+
+def _apply_manifest(config: TaskConfig) -> None:
+    """A folder made by `fairseq-pivot prepare` says what flags otherwise would."""
+    folder = Path(config.data or ".")
+    if not (folder / DATA.manifest).exists():
+        return
+    manifest = DATA.read(folder, unchecked=(".bin", ".idx", ".json"))
+    for end, language in zip(("source", "pivot", "target"), manifest["languages"], strict=True):
+        if getattr(config, f"{end}_lang") is None:
+            setattr(config, f"{end}_lang", language)
+    if manifest["subwords"] and config.eval_bleu_remove_bpe is None:
+        config.eval_bleu_remove_bpe = "sentencepiece"
 
 
 def _languages(config: TaskConfig) -> tuple[str, str, str]:

@@ -13,10 +13,9 @@ from torch import Tensor, nn
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.network.lstm import LstmLeg
+from fairseq_pivot.plugin.checkpoints import FORMAT_VERSION, check_leg
 from fairseq_pivot.plugin.shapes import Shape
 from fairseq_pivot.vocabulary import PAD, fingerprint
-
-FORMAT_VERSION = 1
 
 
 class LegModel(lstm.LSTMModel):
@@ -67,22 +66,16 @@ class LegModel(lstm.LSTMModel):
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
         """Refuse weights of another format or vocabulary. Stock checkpoints record neither."""
-        version = int(state.setdefault(prefix + "format_version", self.format_version))
-        if version > FORMAT_VERSION:
-            raise UserError(
-                f"the checkpoint has format {version}, and this release reads up to "
-                f"{FORMAT_VERSION}: upgrade fairseq-pivot"
-            )
-        stored = state.setdefault(prefix + "dictionaries", self.dictionaries).tolist()
-        for side, was, now in zip(
-            ("input", "output"), stored, self.dictionaries.tolist(), strict=True
-        ):
-            if was != now:
-                leg = prefix.rstrip(".").replace("_", "-") or "translator"
-                raise UserError(
-                    f"the {leg} model was trained with another {side} dictionary: use the data "
-                    "and the languages that it was trained with"
-                )
+        own = {
+            key.removeprefix(prefix): own for key, own in state.items() if key.startswith(prefix)
+        }
+        origin = f"the {prefix.rstrip('.').replace('_', '-') or 'stored'} model"
+        ends = (
+            ("input", self.encoder.dictionary.symbols),
+            ("output", self.decoder.dictionary.symbols),
+        )
+        check_leg(own, origin, *ends)
+        state.update({prefix + name: own for name, own in self.named_buffers(recurse=False)})
         super()._load_from_state_dict(state, prefix, *args)
 
 

@@ -92,15 +92,6 @@ class Cascade:
             routes.append(sorted(found, key=lambda route: -route.target.score))
         return routes
 
-    @torch.no_grad()
-    def attention(self, source: Tensor, routes: Sequence[Route], sources: Tensor) -> Tensor:
-        """R×T×S attention of target on source words, composed through each route's pivot."""
-        pivots = [route.pivot.tokens for route in routes if route.pivot]
-        targets = pad([route.target.tokens for route in routes], source.device)
-        first = self.source_pivot.score(source, pad(pivots, source.device), sources).attention
-        second = self.pivot_target.score(self.carry(pivots, source.device), targets).attention
-        return torch.bmm(second, first)
-
 
 def distinct(hypotheses: Sequence[Hypothesis]) -> list[np.ndarray]:
     return list(

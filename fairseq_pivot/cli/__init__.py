@@ -1,0 +1,47 @@
+"""The `fairseq-pivot` command. A verb imports its work only once it runs, to start fast."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from fairseq_pivot.cli import export, prepare, train, translate
+from fairseq_pivot.errors import UserError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="fairseq-pivot", description="Translation through a pivot language.")
+    parser.add_argument("--version", action="version", version=version("fairseq-pivot"))
+    verbs = parser.add_subparsers(dest="verb", required=True)
+    for verb in (prepare, train, translate, export):
+        name = verb.__name__.rpartition(".")[2]
+        own = verbs.add_parser(
+            name, help=verb.__doc__, description=verb.__doc__, allow_abbrev=False
+        )
+        verb.add_arguments(own)
+        own.set_defaults(run=verb.run)
+    args, extra = parser.parse_known_args(arguments)
+    if extra and args.verb != "train":
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    args.extra = extra
+
+    logging.basicConfig(level=logging.WARNING)  # before fairseq sets its own, chattier level
+    try:
+        args.run(args)
+    except BrokenPipeError:  # the reader, such as `head`, has all it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (UserError, OSError) as error:
+        print(f"fairseq-pivot {args.verb}: {error}", file=sys.stderr)
+        return 1
+    return 0

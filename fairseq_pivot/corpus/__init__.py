@@ -1,0 +1,1 @@
+"""From the files that people download to fairseq's binary format."""

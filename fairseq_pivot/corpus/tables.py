@@ -1,0 +1,105 @@
+"""TSV and CSV, with a column for each language."""
+
+import collections
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from fairseq_pivot.corpus.languages import find
+from fairseq_pivot.errors import UserError
+from fairseq_pivot.text.lines import read_lines
+
+_TOP = 20  # rows in which a header may stand
+_ROLES = {"source", "pivot", "target", "src", "tgt", "trg", "text", "translation", "sentence"}
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+
+
+def read_table(
+    path: Path, is_csv: bool, languages: Sequence[str], columns: Sequence[str] | None
+) -> Iterator[tuple[str, ...]]:
+    """`columns` names the language of each column, for a table whose header does not."""
+    lines = (line.replace("\r", " ").rstrip(" ") + "\n" for line in read_lines(path))
+    top = list(itertools.islice(lines, _TOP))
+    delimiter = max(",;\t" if is_csv else "\t", key=lambda own: _fit(top, own, languages))
+    sample = _sample(top, delimiter) if is_csv else [_cells(line) for line in top]
+    start, places = _header(sample, languages, columns, path)
+    # A program that quotes the header quotes the rest.
+    quoted = is_csv or (start > 0 and '"' in top[start - 1])
+    width = len(sample[start - 1]) if start else _usual_width(sample) if is_csv else None
+
+    lines = itertools.chain(top, lines)  # type: ignore[assignment]
+    rows = _parse(lines, delimiter, path) if quoted else enumerate(map(_cells, lines), 1)
+    for line, row in itertools.islice(rows, start, None):
+        if width and any(cell.strip() for cell in row[width:]):
+            raise UserError(
+                f"{path}, line {line}: more than the table's {width} columns; put quotes around "
+                f"a cell that has {delimiter!r} in it"
+            )
+        if any(cell.strip() for cell in row):
+            yield tuple(row[place] if place < len(row) else "" for place in places)
+
+
+def _cells(line: str) -> list[str]:
+    """Quotes in TSV are text, unless doubled inside a quoted cell, as a spreadsheet saves them."""
+    return [
+        cell[1:-1].replace('""', '"') if '""' in cell and _QUOTED.fullmatch(cell) else cell
+        for cell in line[:-1].split("\t")
+    ]
+
+
+def _parse(lines: Iterable[str], delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1
+    try:
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{path}, line {line}: broken quotes ({error})") from error
+
+
+def _sample(top: list[str], delimiter: str) -> list[list[str]]:
+    with contextlib.suppress(csv.Error):  # `_parse` will say where
+        return list(csv.reader(top, delimiter=delimiter, skipinitialspace=True))
+    return []
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    return max(collections.Counter(map(len, rows)).most_common(1), default=(0, 0))[0]
+
+
+def _fit(top: list[str], delimiter: str, languages: Sequence[str]) -> tuple[bool, int]:
+    """Whether a delimiter reveals a header, and how many rows it gives one width above one."""
+    rows = _sample(top, delimiter)
+    width = _usual_width(rows)
+    return any(_places(row, languages) for row in rows), sum(len(row) == width > 1 for row in rows)
+
+
+def _places(labels: Sequence[str], languages: Sequence[str]) -> list[int] | None:
+    labels = tuple(label.strip(' "') for label in labels)
+    places = [place for own in languages if (place := find(own, labels)) is not None]
+    return places if len(set(places)) == len(languages) else None
+
+
+def _header(
+    rows: list[list[str]], languages: Sequence[str], columns: Sequence[str] | None, path: Path
+) -> tuple[int, list[int]]:
+    """How many rows to skip, and each language's column."""
+    told = _places(columns, languages) if columns else None
+    if columns and not told:
+        raise UserError(f"{path}#{','.join(columns)} must name {' and '.join(languages)}")
+    for count, row in enumerate(rows, 1):
+        if places := _places(row, languages):
+            if told and told != places:
+                raise UserError(f"the header of {path} contradicts #{','.join(columns or ())}")
+            return count, places
+        if told and all(p < len(row) and row[p].strip(' "').lower() in _ROLES for p in told):
+            return count, told
+    if not told:
+        raise UserError(
+            f"{path} does not say which column is which language: give it a header, or list its "
+            f"columns in order, as in '{path}#{','.join(languages)}'"
+        )
+    return 0, told

@@ -1,0 +1,149 @@
+"""Translating lines of raw text."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import torch
+
+from fairseq_pivot.errors import UserError
+from fairseq_pivot.inference.folder import read_model
+from fairseq_pivot.inference.restore import restore
+from fairseq_pivot.inference.segments import Segment, segments
+from fairseq_pivot.leg import pad
+from fairseq_pivot.network.lstm import LstmLeg
+from fairseq_pivot.network.precision import PRECISIONS
+from fairseq_pivot.search.chain import Chain
+from fairseq_pivot.search.options import SearchOptions
+from fairseq_pivot.text.normalise import normalise
+from fairseq_pivot.vocabulary import id_map
+
+MAX_BEAM = 100
+_ROWS = 640  # hypotheses in a batch
+
+
+class Translation(NamedTuple):
+    text: str
+    pivot: str | None  # None from a model of one leg
+    score: float  # the mean log-probability of the text's tokens, in nats
+
+
+class Translator:
+    """A model folder, loaded. One line always gives one translation, and a blank a blank."""
+
+    def __init__(
+        self, folder: str | Path, device: str | None = None, precision: str = "auto"
+    ) -> None:
+        if precision not in PRECISIONS:
+            raise UserError(f"the precision must be one of {', '.join(PRECISIONS)}")
+        self._device, self._exact = _device(device), precision == "float32"
+        model = read_model(Path(folder), str(self._device))
+        first, last = model.legs[0], model.legs[-1]
+        self.languages = (first.source.code, *(leg.target.code for leg in model.legs))
+        self._longest = model.longest
+        self._source, self._target = first.source.codec(), last.target.codec()
+        self._pivot = first.target.codec() if first is not last else None
+        with torch.no_grad():
+            legs = [LstmLeg(leg.weights, precision) for leg in model.legs]
+        pivot_ids = self._pivot and id_map(self._pivot.symbols, last.source.codec().symbols)
+        self._chain = Chain(legs, pivot_ids)
+        # These scripts put no space between sentences.
+        self._gaps = ["" if code[:2] in ("ja", "zh") else " " for code in self.languages]
+
+    def translate(self, lines: Iterable[str], beam: int = 5) -> list[str]:
+        """The best translation of each line."""
+        return [own[0].text for own in self.candidates(lines, beam)]
+
+    def candidates(
+        self, lines: Iterable[str], beam: int = 5, nbest: int = 1
+    ) -> list[list[Translation]]:
+        """Up to `nbest` translations of each line, best first, with their pivots and scores."""
+        if isinstance(lines, str):
+            raise TypeError("pass a list of lines, not one string")
+        if not 1 <= nbest <= beam <= MAX_BEAM:
+            raise UserError(f"the beam must be from 1 to {MAX_BEAM}, and nbest from 1 to the beam")
+        options = SearchOptions(beam, nbest, max_len_a=3, max_len_b=10)
+        by_line = [
+            list(segments(normalise(line), self.languages[0], self._source, self._longest))
+            for line in lines
+        ]
+        parts = [part for own in by_line for part in own]
+        found = [[self._copied(part.verbatim or "")] for part in parts]
+        for batch in _batches(parts, max(1, _ROWS // beam)):
+            for index, own in zip(
+                batch, self._decode([parts[i] for i in batch], options), strict=True
+            ):
+                found[index] = own
+        remaining = iter(found)
+        return [self._joined(list(itertools.islice(remaining, len(own)))) for own in by_line]
+
+    def _copied(self, text: str) -> Translation:
+        return Translation(text, text if self._pivot else None, 0.0)
+
+    def _decode(self, batch: Sequence[Segment], options: SearchOptions) -> list[list[Translation]]:
+        source, copying = pad([part.ids for part in batch], self._device), bool(batch[0].copies)
+        if not copying:  # there is nothing that an unknown word could stand for
+            options = replace(options, unkpen=math.inf)
+        searches = replace(options, nbest=1), options
+        if not self._exact:
+            searches = searches[0].pruned(), options.pruned()
+        routes = self._chain.translate(source, *searches)
+        attention = (
+            iter(self._chain.attention(source, routes))
+            if copying
+            else itertools.repeat((None, None))
+        )
+        return [
+            [
+                Translation(
+                    restore(target.tokens, self._target, part.copies, to_target),
+                    self._pivot
+                    and pivot
+                    and restore(pivot.tokens, self._pivot, part.copies, to_pivot),
+                    target.score,
+                )
+                for (target, pivot), (to_target, to_pivot) in zip(own, attention, strict=False)
+            ]
+            for part, own in zip(batch, routes, strict=True)
+        ]
+
+    def _joined(self, parts: Sequence[Sequence[Translation]]) -> list[Translation]:
+        """The n-th translation of a line joins the n-th of each of its parts."""
+        if not parts:
+            return [self._copied("")]
+        joined = []
+        for rank in range(max(map(len, parts))):
+            texts, pivots, scores = zip(
+                *(own[min(rank, len(own) - 1)] for own in parts), strict=True
+            )
+            pivot = self._gaps[1].join(filter(None, pivots)) if self._pivot else None
+            joined.append(
+                Translation(self._gaps[-1].join(filter(None, texts)), pivot, fmean(scores))
+            )
+        return joined
+
+
+def _batches(parts: Sequence[Segment], size: int) -> Iterator[list[int]]:
+    """Parts of similar length; those with something to copy go apart."""
+    for copying in (False, True):
+        own = [
+            i
+            for i, part in enumerate(parts)
+            if part.verbatim is None and bool(part.copies) == copying
+        ]
+        own.sort(key=lambda index: len(parts[index].ids))
+        for start in range(0, len(own), size):
+            yield own[start : start + size]
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        return torch.empty(
+            0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")
+        ).device
+    except (AssertionError, RuntimeError) as error:
+        raise UserError(f"the device {name} is not available: try cpu or cuda") from error

@@ -1,0 +1,62 @@
+"""Reading trained legs out of checkpoints: the plugin's, or those of fairseq's own LSTM."""
+
+import pickle
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairseq_pivot.errors import UserError
+from fairseq_pivot.plugin.shapes import shape_of_weights
+from fairseq_pivot.vocabulary import fingerprint
+
+FORMAT_VERSION = 1
+Weights = dict[str, Tensor]
+
+
+def read_checkpoint(path: str) -> dict[str, Any]:
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise UserError(f"{path} holds more than weights and settings, so is not opened") from error
+    except FileNotFoundError as error:
+        raise UserError(f"{path} does not exist") from error
+    except (EOFError, LookupError, OSError, RuntimeError) as error:
+        raise UserError(f"{path} is cut short or is not a checkpoint") from error
+    if not isinstance(state, dict) or "model" not in state:
+        raise UserError(f"{path} is not a fairseq checkpoint")
+    return state
+
+
+def task_settings(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    task = (state.get("cfg") or {}).get("task") or state.get("args")
+    return task if isinstance(task, Mapping) else getattr(task, "__dict__", {})
+
+
+def leg_weights(state: Mapping[str, Any], name: str) -> Weights:
+    """The named leg of a joint checkpoint, or all of a single translator's."""
+    weights = state["model"]
+    own = {k.removeprefix(f"{name}."): v for k, v in weights.items() if k.startswith(f"{name}.")}
+    return own or dict(weights)
+
+
+def check_leg(weights: Weights, origin: str, *ends: tuple[str, Sequence[str]]) -> None:
+    """Refuse weights of a newer format, or for other symbols than each end's (name, symbols).
+
+    A stock checkpoint records only how many symbols it had.
+    """
+    if (version := int(weights.get("format_version", 1))) > FORMAT_VERSION:
+        raise UserError(
+            f"{origin} has format {version}, and this release reads up to {FORMAT_VERSION}: "
+            "upgrade fairseq-pivot"
+        )
+    shape_of_weights(weights, origin)
+    for index, (part, (name, symbols)) in enumerate(zip(("encoder", "decoder"), ends, strict=True)):
+        same_size = len(weights[f"{part}.embed_tokens.weight"]) == len(symbols)
+        stored = weights.get("dictionaries")
+        if not same_size or (stored is not None and stored[index] != fingerprint(symbols)):
+            raise UserError(
+                f"{origin} was trained with another {name} dictionary: use the data and the "
+                "languages that it was trained with"
+            )

@@ -1,0 +1,1 @@
+"""Training in stages with fairseq's trainer, and exporting the result."""

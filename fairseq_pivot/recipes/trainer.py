@@ -1,0 +1,113 @@
+"""Running one stage of fairseq-train, and reading its log."""
+
+import contextlib
+import json
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from fairseq_pivot.errors import UserError
+
+LOG = "train.log"
+_RECORD = re.compile(r"\| (train_inner|valid) \| (\{.*\})")
+
+
+def run_trainer(name: str, arguments: Sequence[str], updates: int, folder: Path, lock: int) -> None:
+    """The trainer holds `lock` too, so that no second run starts while a stray one lives."""
+    folder.mkdir(exist_ok=True)
+    (folder / "command.sh").write_text(shlex.join(["fairseq-train", *arguments]) + "\n", "utf-8")
+    command = [sys.executable, "-u", "-m", "fairseq_cli.train", *arguments]
+    last = ""
+    with (
+        (folder / LOG).open("a", encoding="utf-8", buffering=1) as log,
+        contextlib.closing(_Progress(name, updates)) as progress,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            pass_fds=[lock],
+        ) as trainer,
+    ):
+        try:
+            for line in trainer.stdout or ():
+                log.write(line)
+                last = line.strip() or last
+                progress.show(line)
+        except BaseException:
+            trainer.terminate()
+            raise
+    if trainer.returncode:
+        cause = re.sub(r"^\S*(Error|Exception|: error): ", "", last)
+        if trainer.returncode < 0:
+            cause = f"it was killed by signal {-trainer.returncode}, perhaps for lack of memory"
+        raise UserError(f"fairseq-train stopped: {cause} (see {folder / LOG})")
+
+
+def _record(line: str) -> tuple[str, dict[str, float]] | None:
+    """The kind and the figures of one of fairseq's JSON log lines."""
+    if not (found := _RECORD.search(line)):
+        return None
+    figures = json.loads(found[2]).items()
+    return found[1], {key.removeprefix("valid_"): float(value) for key, value in figures if value}
+
+
+def curves(folder: Path) -> dict[str, list[dict[str, float]]]:
+    """Training and validation figures by update; of two for one update, the later stands."""
+    points: dict[str, dict[float, Any]] = {"train_inner": {}, "valid": {}}
+    with (folder / LOG).open(encoding="utf-8") as log:
+        for kind, figures in filter(None, map(_record, log)):
+            kept = {k: v for k, v in figures.items() if k.endswith(("loss", "bleu", "num_updates"))}
+            points[kind][figures["num_updates"]] = kept
+    return {kind.removesuffix("_inner"): list(own.values()) for kind, own in points.items()}
+
+
+class _Progress:
+    """A bar with a time estimate on a terminal; elsewhere, the same as a line every tenth."""
+
+    def __init__(self, name: str, updates: int) -> None:
+        self._name, self._updates = name, updates
+        self._bar: tqdm | None = None  # made at the first record, to time only this run's updates
+        self._terminal = sys.stderr.isatty()
+        print(f"{name}: {updates:,} updates", file=sys.stderr)
+
+    def show(self, line: str) -> None:
+        if not (record := _record(line)):
+            return
+        kind, figures = record
+        done = int(figures["num_updates"])
+        if kind == "valid":
+            bleu = f", BLEU {figures['bleu']:.2f}" if "bleu" in figures else ""
+            text = f"{self._name}: update {done:,}, validation loss {figures['loss']:.3f}{bleu}"
+            tqdm.write(text, sys.stderr)
+        elif self._bar is None:
+            delay = 0 if self._terminal else float("inf")
+            self._bar = tqdm(
+                desc=self._name,
+                total=self._updates,
+                initial=done,
+                unit="update",
+                smoothing=0,
+                delay=delay,
+                leave=False,
+            )
+        else:
+            new_tenth = 10 * done // self._updates > 10 * self._bar.n // self._updates
+            self._bar.set_postfix(loss=figures["loss"], refresh=False)
+            self._bar.update(done - self._bar.n)
+            if new_tenth and not self._terminal:
+                print(
+                    self._bar.format_meter(**self._bar.format_dict | {"ncols": 0}), file=sys.stderr
+                )
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

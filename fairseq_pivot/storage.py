@@ -1,0 +1,96 @@
+"""Folders and files that are whole or absent, and the manifests that vouch for them."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fairseq_pivot.errors import UserError
+
+
+@contextlib.contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A name to write a file or folder under, which becomes `path` only if the block succeeds."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        if partial.is_dir():
+            shutil.rmtree(partial)
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise UserError(f"{path} exists already: choose another --out, or remove it")
+    if path.resolve() == Path.cwd():
+        raise UserError("--out cannot be the current folder: name a new one")
+    with staged(path) as folder:
+        folder.mkdir()
+        yield folder
+
+
+def write_json(path: Path, content: Any) -> None:
+    with staged(path) as partial:
+        partial.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", "utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+
+
+def checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+class Format(NamedTuple):
+    """A kind of folder. Its manifest is written last, and has the checksum of every file."""
+
+    manifest: str
+    version: int
+    description: str
+
+    def write(self, folder: Path, content: dict[str, Any], files: Iterable[str]) -> None:
+        checksums = {name: checksum(folder / name) for name in sorted(files)}
+        write_json(folder / self.manifest, {"version": self.version, **content, "files": checksums})
+
+    def read(self, folder: Path, unchecked: tuple[str, ...] = ()) -> dict[str, Any]:
+        """The manifest, once all files but those with `unchecked` endings are found to match."""
+        path = folder / self.manifest
+        if not path.is_file():
+            raise UserError(f"{folder} is not {self.description}: it has no {self.manifest}")
+        content = read_json(path)
+        if not isinstance(content, dict) or not {"version", "files"} <= content.keys():
+            raise UserError(f"{path} is not the manifest of {self.description}")
+        if content["version"] > self.version:
+            raise UserError(
+                f"{path} has format {content['version']}, and this release reads up to "
+                f"{self.version}: upgrade fairseq-pivot"
+            )
+        for name, expected in content["files"].items():
+            if name.endswith(unchecked):
+                continue
+            if not (folder / name).is_file():
+                raise UserError(f"{folder / name} is missing")
+            if checksum(folder / name) != expected:
+                raise UserError(f"{folder / name} is cut short, or is not the file written there")
+        return content
+
+
+DATA = Format("prepared.json", 1, "a folder made by fairseq-pivot prepare")
+MODEL = Format("model.json", 1, "a finished model folder")
