@@ -93,7 +93,7 @@ def _allow_checkpoint_classes(execute: "Execute", module: "Any") -> None:
     from fairseq.distributed.utils import _TensorPlaceholder
 
     settings = [argparse.Namespace]
-    bleu_counts = [numpy.ndarray, numpy.dtype, numpy.empty(0).__reduce__()[0]]
+    bleu_counts: list[Any] = [numpy.ndarray, numpy.dtype, numpy.empty(0).__reduce__()[0]]
     bleu_counts += [numpy.dtypes.Int64DType, numpy.dtypes.Float64DType]
     sent_to_workers = [dict, list, int, collections.defaultdict, typing.Any, _TensorPlaceholder]
     sent_to_workers += [omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.AnyNode]

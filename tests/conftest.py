@@ -1,6 +1,11 @@
+import gc
+import sys
+
 import pytest
 import torch
-from support import SIZES, preprocess, toy_sentences, train
+from support import ROOT, SIZES, preprocess, process, succeeds, toy_sentences, train
+
+gc.freeze()  # or collections over all of torch take a third of the time that fairseq's commands do
 
 
 def pytest_collection_modifyitems(items):
@@ -29,7 +34,7 @@ def stock_legs(data, tmp_path_factory):
     ]:
         out = tmp_path_factory.mktemp("stock")
         task = *languages, "--arch", "lstm", *SIZES, "--decoder-out-embed-dim", 16, *shape
-        train(data, out, "--disable-validation", updates=70, task=task)
+        train(data, out, "--disable-validation", updates=45, task=task)
         paths.append(out / "checkpoint_last.pt")
     return paths
 
@@ -38,5 +43,44 @@ def stock_legs(data, tmp_path_factory):
 def joint(data, tmp_path_factory):
     """A checkpoint that has learnt the toy task."""
     out = tmp_path_factory.mktemp("joint")
-    train(data, out, "--pivot-top-k", 2, updates=150)
+    train(data, out, "--pivot-top-k", 2, updates=120)
     return out / "checkpoint_last.pt"
+
+
+@pytest.fixture(scope="session")
+def text(tmp_path_factory):
+    """The demo's synthetic corpus."""
+    folder = tmp_path_factory.mktemp("text")
+    process(sys.executable, ROOT / "user_dir_examples/demo/make_corpus.py", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def prepared(text):
+    corpora = "--source-pivot", text / "train.es-en", "--pivot-target", text / "train.en-fr"
+    held_out = "--bridge", text / "train.es-fr", "--valid", text / "valid", "--test", text / "test"
+    succeeds("prepare", "--langs", "es,en,fr", *corpora, *held_out, "--out", text / "data")
+    return text / "data"
+
+
+@pytest.fixture(scope="session")
+def checkpoint(prepared, tmp_path_factory):
+    """Trained on the prepared folder by fairseq-train, with no language flags."""
+    out = tmp_path_factory.mktemp("checkpoint")
+    task = "--user-dir", "fairseq_pivot", "--task", "pivot_joint", "--arch", "pivot_lstm_small"
+    train(
+        prepared,
+        out,
+        "--disable-validation",
+        "--max-tokens",
+        400,
+        updates=120,
+        task=(*task, *SIZES),
+    )
+    return out / "checkpoint_last.pt"
+
+
+@pytest.fixture(scope="session")
+def model(checkpoint):
+    succeeds("export", checkpoint, "--out", checkpoint.parent / "model")
+    return checkpoint.parent / "model"

@@ -21,6 +21,7 @@ from fairseq.data import Dictionary
 from fairseq.models.lstm import LSTMModel
 from fairseq_cli.train import should_stop_early
 
+from fairseq_pivot.cli import main
 from fairseq_pivot.leg import pad
 from fairseq_pivot.plugin.leg_model import LegModel
 from fairseq_pivot.plugin.shapes import Shape
@@ -32,11 +33,22 @@ SMALL = Shape(6, 5, 1, 8, 8, 1, 8)
 PLUGIN = ["--user-dir", "fairseq_pivot", "--task", "pivot_joint"]
 JOINT = [*PLUGIN, "-s", "xx", "--pivot-lang", "zz", "-t", "yy"]
 SIZES = [
-    *("--encoder-embed-dim", 24, "--encoder-hidden-size", 24),
-    *("--decoder-embed-dim", 24, "--decoder-hidden-size", 32, "--dropout", 0),
+    *("--encoder-embed-dim", 48, "--encoder-hidden-size", 48),
+    *("--decoder-embed-dim", 48, "--decoder-hidden-size", 64, "--dropout", 0),
 ]
 TINY = ["--arch", "pivot_lstm_small", *SIZES]
-ADAM = ["--optimizer", "adam", "--lr", 0.02, "--clip-norm", 1, "--max-tokens", 250]
+ADAM = [
+    "--optimizer",
+    "adam",
+    "--adam-betas",
+    "(0.8,0.9)",
+    "--lr",
+    0.008,
+    "--clip-norm",
+    1,
+    "--max-tokens",
+    250,
+]
 QUICK = ["--log-format", "json", "--no-epoch-checkpoints", "--validate-interval", 1000]
 QUICK += ["--save-interval", 1000, "--num-workers", 0]
 
@@ -134,7 +146,7 @@ def train(data, out, *flags, updates, task=(*JOINT, *TINY)):
 
 def logged(output, key):
     """The JSON log records that have this key, with numbers as numbers."""
-    records = (json.loads(line) for line in re.findall(r'\{"epoch.*', output))
+    records = (json.loads(line) for line in re.findall(r'\{"(?:epoch|valid).*', output))
     return [{k: float(v) for k, v in record.items()} for record in records if key in record]
 
 
@@ -167,6 +179,36 @@ def process(*command, env=None, check=True, **options):
     )
     assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done
+
+
+def pivot(*args, stdin=b""):
+    """Run `fairseq-pivot` in this process. Returns its exit status, its output and its errors."""
+    out, errors = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
+    with (
+        mock.patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin))),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(errors),
+    ):
+        try:
+            status = main(list(map(str, args)))
+        except SystemExit as stop:
+            status = stop.code
+    return status, out.buffer.getvalue().decode(), errors.getvalue()
+
+
+def succeeds(*args, **options):
+    status, out, errors = pivot(*args, **options)
+    assert status == 0, errors
+    return out
+
+
+def refusal(*args, **options):
+    """The one line with which `fairseq-pivot` refuses."""
+    status, _, errors = pivot(*args, **options)
+    assert status != 0
+    (line,) = (line for line in errors.splitlines() if line.startswith("fairseq-pivot"))
+    assert errors.endswith(f"{line}\n")
+    return line
 
 
 def two_workers(*command):

@@ -4,7 +4,6 @@ Translation hides numbers, URLs and the like behind `<unk>`. A subword model has
 seen that symbol, on either side.
 """
 
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -18,8 +17,10 @@ _SHARE = 0.03
 def copying_exercises(rows: Iterable[Row], words: Sequence[Counter[str]]) -> Iterator[Row]:
     """Copies of a few pairs, with a stretch that both sides share hidden on both."""
     made = 0
-    for index, row in itertools.islice(enumerate(rows), 0, None, 2):
-        if made + 1 <= _SHARE * index and (exercise := _hide_spans(row) or _hide_rare(row, words)):
+    for index, row in enumerate(rows):
+        # Where few pairs qualify, trying them all would take most of the time.
+        due = made + 1 <= _SHARE * index and (index < 100_000 or index % 8 == 0)
+        if due and (exercise := _hide_spans(row) or _hide_rare(row, words)):
             made += 1
             yield exercise
 
@@ -34,11 +35,13 @@ def _hide_spans(row: Row) -> Row | None:
 
 
 def _hide_rare(row: Row, words: Sequence[Counter[str]]) -> Row | None:
-    """Where each side has just one rare word, the two most likely translate each other."""
-    hidden = []
+    """If each side has one rare word, in about the same place, one likely translates the other."""
+    hidden, places = [], []
     for text, counts in zip(row, words, strict=True):
-        rare = [word for word in WORD.finditer(text) if counts[word[0]] <= 2]
+        rare = [word for word in WORD.finditer(text) if counts[word[0]] <= 3]
         if len(rare) != 1:
             return None
-        hidden.append(text[: rare[0].start()] + MASK + text[rare[0].end() :])
-    return tuple(hidden)
+        before, after = text[: rare[0].start()], text[rare[0].end() :]
+        hidden.append(before + MASK + after)
+        places.append(len(before) / len(hidden[-1]))
+    return tuple(hidden) if abs(places[0] - places[1]) < 0.08 else None

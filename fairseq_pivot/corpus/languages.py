@@ -6,6 +6,12 @@ from functools import cache, lru_cache
 
 import babel
 
+from fairseq_pivot.errors import UserError
+
+
+class MissingLanguage(UserError):
+    """A corpus does not show every language that was asked for."""
+
 
 def _canonical(label: str) -> str:
     return label.strip().casefold().replace("_", "-")

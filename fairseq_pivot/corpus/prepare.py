@@ -13,7 +13,8 @@ from fairseq_pivot.corpus import vocabularies
 from fairseq_pivot.corpus.binarise import binarise
 from fairseq_pivot.corpus.cleaning import Pairs, is_overlong, split_overlap
 from fairseq_pivot.corpus.exercises import copying_exercises
-from fairseq_pivot.corpus.readers import MissingLanguage, Row, read_rows
+from fairseq_pivot.corpus.languages import MissingLanguage
+from fairseq_pivot.corpus.readers import Row, read_rows
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.storage import DATA, new_folder, write_json
 from fairseq_pivot.text.codec import Codec, write_dictionary
@@ -111,7 +112,7 @@ def _clean(request: Request, held: dict[str, HeldOut], scratch: Path, say: Say) 
     if request.valid is None:
         held["valid"] = {pairs.languages: pairs.hold_out() for pairs in corpora.values()}
 
-    sentences = defaultdict(set)
+    sentences: dict[str, set[str]] = defaultdict(set)
     for languages, rows in (item for sets in held.values() for item in sets.items()):
         for language, texts in zip(languages, zip(*rows, strict=True), strict=False):
             sentences[language].update(texts)

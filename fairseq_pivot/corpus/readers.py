@@ -8,7 +8,7 @@ from typing import Any
 
 from lxml import etree
 
-from fairseq_pivot.corpus.languages import pick
+from fairseq_pivot.corpus.languages import MissingLanguage, pick
 from fairseq_pivot.corpus.tables import read_table
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.text.lines import COMPRESSIONS, opened, read_lines
@@ -17,10 +17,6 @@ from fairseq_pivot.text.normalise import normalise
 Row = tuple[str, ...]
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _MARKUP = [f"{{*}}{tag}" for tag in ("bpt", "ept", "it", "ph", "ut")]  # they hold codes, not text
-
-
-class MissingLanguage(UserError):
-    """The text is there, but not in every language that was asked for."""
 
 
 def read_rows(name: str, languages: Sequence[str]) -> Iterator[Row]:

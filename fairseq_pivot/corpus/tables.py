@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from fairseq_pivot.corpus.languages import find
+from fairseq_pivot.corpus.languages import MissingLanguage, find
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.text.lines import read_lines
 
@@ -89,7 +89,7 @@ def _header(
     """How many rows to skip, and each language's column."""
     told = _places(columns, languages) if columns else None
     if columns and not told:
-        raise UserError(f"{path}#{','.join(columns)} must name {' and '.join(languages)}")
+        raise MissingLanguage(f"{path}#{','.join(columns)} must name {' and '.join(languages)}")
     for count, row in enumerate(rows, 1):
         if places := _places(row, languages):
             if told and told != places:
@@ -98,7 +98,7 @@ def _header(
         if told and all(p < len(row) and row[p].strip(' "').lower() in _ROLES for p in told):
             return count, told
     if not told:
-        raise UserError(
+        raise MissingLanguage(
             f"{path} does not say which column is which language: give it a header, or list its "
             f"columns in order, as in '{path}#{','.join(languages)}'"
         )

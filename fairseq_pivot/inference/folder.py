@@ -20,7 +20,9 @@ class Language(NamedTuple):
     subwords: Path | None
 
     def codec(self) -> Codec:
-        return Codec(read_dictionary(self.dictionary), self.subwords and self.subwords.read_bytes())
+        return Codec(
+            read_dictionary(self.dictionary), self.subwords.read_bytes() if self.subwords else None
+        )
 
 
 class StoredLeg(NamedTuple):

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from fairseq_pivot.errors import UserError
@@ -17,6 +18,7 @@ from fairseq_pivot.inference.segments import Segment, segments
 from fairseq_pivot.leg import pad
 from fairseq_pivot.network.lstm import LstmLeg
 from fairseq_pivot.network.precision import PRECISIONS
+from fairseq_pivot.search.cascade import Route
 from fairseq_pivot.search.chain import Chain
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.text.normalise import normalise
@@ -49,7 +51,9 @@ class Translator:
         self._pivot = first.target.codec() if first is not last else None
         with torch.no_grad():
             legs = [LstmLeg(leg.weights, precision) for leg in model.legs]
-        pivot_ids = self._pivot and id_map(self._pivot.symbols, last.source.codec().symbols)
+        pivot_ids = (
+            id_map(self._pivot.symbols, last.source.codec().symbols) if self._pivot else None
+        )
         self._chain = Chain(legs, pivot_ids)
         # These scripts put no space between sentences.
         self._gaps = ["" if code[:2] in ("ja", "zh") else " " for code in self.languages]
@@ -92,24 +96,19 @@ class Translator:
         if not self._exact:
             searches = searches[0].pruned(), options.pruned()
         routes = self._chain.translate(source, *searches)
-        attention = (
-            iter(self._chain.attention(source, routes))
-            if copying
-            else itertools.repeat((None, None))
-        )
+        attention = iter(self._chain.attention(source, routes) if copying else ())
         return [
-            [
-                Translation(
-                    restore(target.tokens, self._target, part.copies, to_target),
-                    self._pivot
-                    and pivot
-                    and restore(pivot.tokens, self._pivot, part.copies, to_pivot),
-                    target.score,
-                )
-                for (target, pivot), (to_target, to_pivot) in zip(own, attention, strict=False)
-            ]
+            [self._written(route, part, *next(attention, (None, None))) for route in own]
             for part, own in zip(batch, routes, strict=True)
         ]
+
+    def _written(
+        self, route: Route, part: Segment, of_target: np.ndarray | None, of_pivot: np.ndarray | None
+    ) -> Translation:
+        text, pivot = restore(route.target.tokens, self._target, part.copies, of_target), None
+        if self._pivot and route.pivot:
+            pivot = restore(route.pivot.tokens, self._pivot, part.copies, of_pivot)
+        return Translation(text, pivot, route.target.score)
 
     def _joined(self, parts: Sequence[Sequence[Translation]]) -> list[Translation]:
         """The n-th translation of a line joins the n-th of each of its parts."""

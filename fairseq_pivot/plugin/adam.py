@@ -10,7 +10,7 @@ from torch.optim.adamw import adamw
 
 def step(optimizer: Any) -> None:
     """Step any fairseq optimizer, by the fast way if it is plain float32 Adam on the CPU."""
-    inner = optimizer.optimizer if type(optimizer) is FairseqAdam else None
+    inner: Any = optimizer.optimizer if type(optimizer) is FairseqAdam else None
     if type(inner) is not Adam or len(inner.param_groups) != 1:
         return optimizer.step()
     (group,) = inner.param_groups

@@ -30,6 +30,8 @@ def _parse_with_defaults(
                 f"--best-checkpoint-metric {parsed.best_checkpoint_metric} needs --eval-bleu"
             )
         parsed.maximize_best_checkpoint_metric = True  # or fairseq would keep the worst
+    if ":" in parsed.data:  # to look for validation sets, fairseq would split the name there
+        parsed.ignore_unused_valid_subsets = True
     if getattr(parsed, "replace_unk", None) == "@@ ":
         parsed.replace_unk = ""  # the bare flag; fairseq would open a file named "@@ "
     return result

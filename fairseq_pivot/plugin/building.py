@@ -9,6 +9,7 @@ from fairseq import models
 from fairseq.dataclass.utils import merge_with_parent
 from omegaconf import open_dict
 
+from fairseq_pivot.connections.base import connection_named
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.plugin.checkpoints import (
     Weights,
@@ -50,7 +51,15 @@ def new_model(config: Any, triangle: Triangle, precision: str) -> PivotModel:
         config.leg_shapes = json.dumps([shape._asdict() for shape in shapes])
     if len(trained) == len(LEGS):
         _refuse_unused_sizes(asked, PRESETS[config._name].shape, shapes)
-    model = PivotModel(merge_with_parent(ModelConfig(), config), triangle, precision)
+    config = merge_with_parent(ModelConfig(), config)
+    written, read = shapes[0].decoder_embed_dim, shapes[1].encoder_embed_dim
+    if connection_named(config.connection).compares_embeddings and written != read:
+        raise UserError(
+            f"--connection {config.connection} needs pivot embeddings of one size, but the first "
+            f"leg's --decoder-embed-dim is {written} and the second leg's --encoder-embed-dim "
+            f"is {read}"
+        )
+    model = PivotModel(config, triangle, precision)
     for name, weights in trained.items():
         getattr(model, name).load_state_dict(weights)
         logger.info(f"started the {name.replace('_', '-')} leg from {paths[name]}")

@@ -88,7 +88,7 @@ class PivotCriterion(FairseqCriterion):
         for key, total in totals.items():
             metrics.log_scalar_sum(f"_{key}", total)
         for order, (key, count) in enumerate(_RATIOS.items()):
-            if totals[count]:
+            if totals[count] or key == "loss":  # the trainer wants that one from every batch
                 metrics.log_derived(key, _bits(key, count), priority=1 + order)
 
     @staticmethod

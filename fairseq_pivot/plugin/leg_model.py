@@ -46,6 +46,9 @@ class LegModel(lstm.LSTMModel):
         if shape.additive_attention:
             decoder.attention = _AdditiveAttention(shape.decoder_hidden_size, encoder.output_units)
         super().__init__(encoder, decoder)
+        # fairseq draws every weight from ±0.1, which keeps a signal's size only at 256 units.
+        for parameter in self.parameters():
+            parameter.data *= (256 / shape.decoder_hidden_size) ** 0.5
         self.dropout, self.precision = dropout, precision
         fingerprints = [fingerprint(dictionary.symbols) for dictionary in (source, target)]
         self.register_buffer("format_version", torch.tensor(FORMAT_VERSION))

@@ -15,7 +15,7 @@ from fairseq.models import (
 from fairseq.tasks import FairseqTask
 from omegaconf import open_dict
 
-from fairseq_pivot.connections.base import Legs, connection_named
+from fairseq_pivot.connections.base import Legs
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.plugin.config import ModelConfig
 from fairseq_pivot.plugin.corpora import Triangle
@@ -34,14 +34,6 @@ class PivotModel(BaseFairseqModel):
         super().__init__()
         assert config.leg_shapes is not None and config.dropout is not None
         first, second = (Shape(**fields) for fields in json.loads(config.leg_shapes))
-        if connection_named(config.connection).compares_embeddings and (
-            first.decoder_embed_dim != second.encoder_embed_dim
-        ):
-            raise UserError(
-                f"--connection {config.connection} needs pivot embeddings of one size, but the "
-                f"first leg's --decoder-embed-dim is {first.decoder_embed_dim} and the second "
-                f"leg's --encoder-embed-dim is {second.encoder_embed_dim}"
-            )
         self.source_pivot, self.pivot_target = (
             LegModel(shape, side.source, side.target, config.dropout, precision)
             for shape, side in ((first, triangle.source_pivot), (second, triangle.pivot_target))

@@ -28,7 +28,7 @@ def export_into(
     route = ", ".join(f"{leg.source.code}→{leg.target.code}" for leg in legs)
     if len(legs) > 2 or any(a.target.code != b.source.code for a, b in itertools.pairwise(legs)):
         raise UserError(f"the checkpoints translate {route}: give one leg, or two in order")
-    if unused := subwords.keys() - {end.code for leg in legs for end in leg[:2]}:  # type: ignore[union-attr]
+    if unused := subwords.keys() - {end.code for leg in legs for end in leg[:2]}:
         raise UserError(f"--subwords names {', '.join(unused)}, but the model translates {route}")
 
     prepared, longest, words = legs[0].source.dictionary.parent, _LONGEST, None
@@ -42,8 +42,16 @@ def export_into(
 def _legs(path: Path, data: Path | None, subwords: Mapping[str, Path]) -> Iterator[StoredLeg]:
     state = read_checkpoint(str(path))
     task = task_settings(state)
-    codes = [code for end in ("source", "pivot", "target") if (code := task.get(f"{end}_lang"))]
-    if len(codes) < 2:
+    ends = (
+        ("source", "pivot", "target")
+        if task.get("_name") == "pivot_joint"
+        else ("source", "target")
+    )
+    codes: list[Any] = [task.get(f"{end}_lang") for end in ends]
+    if None in codes and len(ends) == 3:  # they came from a prepared folder
+        known = DATA.read(data or Path(task["data"]), unchecked=("",))["languages"]
+        codes = [code or own for code, own in zip(codes, known, strict=True)]
+    if None in codes:
         raise UserError(f"{path} does not name its languages: train it with -s and -t")
     for name, languages in zip(LEGS, itertools.pairwise(codes), strict=False):
         folder = data or Path(task.get(f"{name}_data") or task["data"])

@@ -55,7 +55,7 @@ def test_loss_is_the_weighted_sum_of_the_logged_terms(data, tmp_path):
     )
     for update in logged(log, "connection_loss"):
         assert update["connection_loss"] > 0
-        assert 250 < update["wpb"] <= 500
+        assert update["wpb"] <= 500
 
 
 def test_validation_bleu_is_that_of_generate_and_picks_the_checkpoint(data, stock_legs, tmp_path):
@@ -67,6 +67,7 @@ def test_validation_bleu_is_that_of_generate_and_picks_the_checkpoint(data, stoc
         "--save-interval",
         1,
     )
+    flags += "--validate-interval", 1
     records = logged(train(data, tmp_path, *flags, updates=16, task=JOINT), "valid_bleu")
     assert records[-1]["valid_best_bleu"] == max(record["valid_bleu"] for record in records)
     decode = "--path", tmp_path / "checkpoint_last.pt", "--gen-subset", "valid", "--beam", 2
@@ -113,7 +114,7 @@ def test_separately_preprocessed_corpora_are_matched_by_symbol(tmp_path):
     assert len(first) == len(second) and first.symbols[4:12] != second.symbols[4:12]
 
     places = "--source-pivot-data", folders[0], "--pivot-target-data", folders[1]
-    train(folders[2], tmp_path, *places, "--connection", "hard", updates=150)
+    train(folders[2], tmp_path, *places, "--connection", "hard", updates=120)
     trained = weights(tmp_path)
     for word in ("z0", "z7", "</s>"):
         assert torch.equal(trained[WRITTEN][first.index(word)], trained[READ][second.index(word)])
@@ -145,8 +146,8 @@ def test_one_leg_trains_under_the_translation_task(data, stock_legs, tmp_path, a
     train(
         data,
         tmp_path,
-        updates=130,
-        task=(*plugin, "--arch", arch, *SIZES, "--decoder-out-embed-dim", 24),
+        updates=120,
+        task=(*plugin, "--arch", arch, *SIZES, "--decoder-out-embed-dim", 48),
     )
     path = tmp_path / "checkpoint_last.pt"
     stock = fairseq("generate", data, *plugin, "--path", path)

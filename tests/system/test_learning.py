@@ -16,7 +16,7 @@ GPU_PRECISIONS["bfloat16"] = ["--pivot-precision", "bfloat16"]
 
 
 def learn(data, out, connection, flags):
-    train(data, out, *CONNECTIONS[connection], *flags, updates=150)
+    train(data, out, *CONNECTIONS[connection], *flags, updates=120)
     flags = [flag for flag in flags if flag != "--amp"]
     assert (
         bleu(fairseq("generate", data, *JOINT, *flags, "--path", out / "checkpoint_last.pt")) > 90

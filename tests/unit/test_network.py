@@ -114,7 +114,7 @@ def test_gradients_under_dropout_equal_finite_differences(shape, dtype):
             ends.append(loss().item())
         parameter.data += shift
         assert (ends[0] - ends[1]) / (2 * step) == pytest.approx(
-            gradient.norm(), tolerance, tolerance
+            gradient.norm().item(), tolerance, tolerance
         )
     assert loss() != model.eval().leg().loss(pair, 0.1).smoothed
 

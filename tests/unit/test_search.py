@@ -14,6 +14,7 @@ from fairseq_pivot.errors import UserError
 from fairseq_pivot.leg import pad
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.cascade import Cascade
+from fairseq_pivot.search.chain import Chain
 from fairseq_pivot.search.ensemble import combine
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.vocabulary import EOS, PAD
@@ -39,7 +40,7 @@ def assert_equals_stock(models, source, prefix=None, temperature=1.0, **options)
     for ours, theirs in zip(found, expected, strict=True):
         assert [h.tokens.tolist() for h in ours] == [h["tokens"].tolist() for h in theirs]
         for own, other in zip(ours, theirs, strict=True):
-            assert own.score == pytest.approx(other["score"], abs=1e-4)
+            assert own.score == pytest.approx(other["score"].item(), abs=1e-4)
             assert own.log_probs == pytest.approx(other["positional_scores"].numpy(), abs=1e-4)
 
 
@@ -47,7 +48,7 @@ def assert_equals_stock(models, source, prefix=None, temperature=1.0, **options)
     "options",
     [
         *({}, {"beam": 1}, {"beam": 11}, {"lenpen": 0.4}, {"lenpen": 0}, {"unkpen": 2.0}),
-        *({"min_len": 4}, {"max_len_b": 2}, {"no_repeat_ngram_size": 2}, {"temperature": 1.7}),
+        *({"min_len": 4}, {"max_len_b": 2}, {"temperature": 1.7}),
     ],
     ids=str,
 )
@@ -62,6 +63,16 @@ def test_deep_models_equal_stock(dtype, additive):
     shape = SMALL._replace(encoder_layers=2, decoder_layers=2, additive_attention=additive)
     shape = shape._replace(decoder_hidden_size=7)
     assert_equals_stock([random_model(shape, dtype=dtype)], sorted_batch(5, 0))
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 3])
+def test_blocked_ngrams_never_repeat(size):
+    """fairseq 0.12.2 is no reference here: without its CUDA extension it blocks nothing."""
+    options = SearchOptions(4, 4, max_len_b=9, no_repeat_ngram_size=size)
+    found = [h.tokens.tolist() for own in search(random_model().leg(), sorted_batch(9, 0), options) for h in own]
+    n = size or 3
+    repeats = [len({tuple(t[i : i + n]) for i in range(len(t) - n + 1)}) <= len(t) - n for t in found]
+    assert any(repeats) == (size == 0)
 
 
 def test_ensemble_equals_stock():
@@ -113,7 +124,9 @@ def test_samples_follow_the_model(limit):
     found = search(model.leg(), source.repeat(80, 1), options)
     counts = collections.Counter(int(h.tokens[0]) for own in found for h in own)
     assert counts.total() == 4000
-    assert [counts[i] / 4000 for i in range(15)] == pytest.approx(probs / probs.sum(), abs=0.03)
+    assert [counts[i] / 4000 for i in range(15)] == pytest.approx(
+        (probs / probs.sum()).tolist(), abs=0.03
+    )
 
 
 def test_equation_8_equals_enumeration():
@@ -132,20 +145,21 @@ def test_equation_8_equals_enumeration():
     options = SearchOptions(20, 20, lenpen=0, max_len_b=2)
     (routes,) = Cascade(first.leg(), second.leg(), np.arange(6)).translate(source, options, options)
     assert [r.target.tokens.tolist() for r in routes] == [sentences[i].tolist() for i in order]
-    assert [r.target.log_probs.sum() for r in routes] == pytest.approx(marginal, abs=1e-4)
+    assert [r.target.log_probs.sum() for r in routes] == pytest.approx(marginal.tolist(), abs=1e-4)
     assert routes[0].pivot.tokens.tolist() == sentences[joint[:, order[0]].argmax()].tolist()
 
 
 def test_attention_is_composed_through_the_pivot():
     first, second = random_model(seed=1), random_model(source=15, seed=2)
-    cascade, source = (
-        Cascade(first.leg(), second.leg(), np.arange(15)),
+    chain, source = (
+        Chain([first.leg(), second.leg()], np.arange(15)),
         torch.tensor([[5, 7, 6, EOS]]),
     )
-    ((route,),) = cascade.translate(source, *[SearchOptions(max_len_b=5)] * 2)
-    pivot, target = pad([route.pivot.tokens]), pad([route.target.tokens])
-    expected = stock_outputs(second, pivot, target)[1] @ stock_outputs(first, source, pivot)[1]
-    assert_close(cascade.attention(source, [route], torch.tensor([0])), expected)
+    found = chain.translate(source, *[SearchOptions(max_len_b=5)] * 2)
+    target, pivot = (pad([hypothesis.tokens]) for hypothesis in found[0][0])
+    on_source = stock_outputs(first, source, pivot)[1][0].detach().numpy()
+    on_pivot = stock_outputs(second, pivot, target)[1][0].detach().numpy()
+    assert_close(chain.attention(source, found), [(on_pivot @ on_source, on_source)])
 
 
 def test_diverged_weights_are_reported():

@@ -1,0 +1,138 @@
+"""`fairseq-pivot prepare`, read back with fairseq's own loaders."""
+
+import json
+import shutil
+
+import pytest
+from fairseq.data import Dictionary, data_utils
+from support import PLUGIN, TINY, refusal, succeeds, train, write_lines
+
+from fairseq_pivot.errors import UserError
+
+
+def stored(folder, split, pair):
+    sides = []
+    for language in pair.split("-"):
+        dictionary = Dictionary.load(str(folder / f"dict.{language}.txt"))
+        sentences = data_utils.load_indexed_dataset(str(folder / f"{split}.{pair}.{language}"))
+        subwords = "sentencepiece" if (folder / f"spm.{language}.model").exists() else None
+        sides.append([dictionary.string(sentence, subwords) for sentence in sentences])
+    return list(zip(*sides, strict=True))
+
+
+def lines(prefix, pair):
+    sides = (
+        prefix.with_name(f"{prefix.name}.{own}").read_text("utf-8").splitlines()
+        for own in pair.split("-")
+    )
+    return list(zip(*sides, strict=True))
+
+
+def table(path, languages, rows):
+    write_lines(path, ["\t".join(row) for row in [languages.split("-"), *rows]])
+    return path
+
+
+def command(folder, first, second, *flags):
+    corpora = table(folder / "1.tsv", "de-en", first), table(folder / "2.tsv", "en-fr", second)
+    return (
+        "prepare",
+        "--langs",
+        "de,en,fr",
+        "--source-pivot",
+        corpora[0],
+        "--pivot-target",
+        corpora[1],
+        "--out",
+        folder / "data",
+        *flags,
+    )
+
+
+def numbered(first, second, count):
+    return [(f"{first} {index}", f"{second} {index}") for index in range(count)]
+
+
+def test_clean_text_is_stored_whole(text, prepared):
+    for pair in ("es-en", "en-fr", "es-fr"):
+        assert stored(prepared, "train", pair) == lines(text / f"train.{pair}", pair)
+        assert stored(prepared, "test", pair) == lines(text / "test", pair)
+
+
+def test_bad_pairs_are_dropped_and_counted(tmp_path):
+    good = numbered("Satz", "sentence", 30)
+    bad = [
+        ("Leer", " "),
+        ("a " * 101, "b " * 101),
+        ("Ja", "Yes, that is what I would have said, too, today"),
+    ]
+    bad += [good[0], ("Geheim", "Hidden"), ("Anders", "Other\xad")]
+    valid = table(tmp_path / "valid.tsv", "de-fr", [("Geheim", "Secret"), ("", "Vide")])
+    test = table(
+        tmp_path / "test.tsv", "de-en-fr", [("Andere", "Other", "Autre"), ("", "", "Vide")]
+    )
+    more = table(tmp_path / "more.tsv", "en-de", [("More", "Mehr")])
+    flags = "--valid", valid, "--test", test, "--source-pivot", more
+    said = succeeds(*command(tmp_path, good[:9] + bad + good[9:], numbered("one", "un", 3), *flags))
+    assert stored(tmp_path / "data", "train", "de-en") == [*good, ("Mehr", "More")]
+    assert (
+        "train de-en: kept 31 of 37 pairs; dropped 1 blank, 1 overlong, 1 mismatched in length, "
+        "1 duplicate, 2 also in validation or test\n"
+    ) in said
+    assert "since its text has too few for 4,000" in said
+    assert len(stored(tmp_path / "data", "valid", "de-fr")) == 1
+    assert len(stored(tmp_path / "data", "test", "de-fr")) == 2
+
+
+def test_a_language_that_spends_few_characters_is_no_mismatch(tmp_path):
+    rows = [
+        (f"{'長い文です' * 4}{index}", f"{'a long sentence, it is; ' * 5}{index}")
+        for index in range(40)
+    ]
+    assert "de-en: kept 38 of 40 pairs; dropped 2 held out" in succeeds(
+        *command(tmp_path, rows, numbered("a", "b", 1))
+    )
+
+
+def test_validation_is_held_out_of_every_corpus(tmp_path):
+    first, second = numbered("Satz", "sentence", 100), numbered("sentence", "phrase", 100)
+    succeeds(*command(tmp_path, first, second))
+    pivots = [
+        {
+            row[side]
+            for pair, side in (("de-en", 1), ("en-fr", 0))
+            for row in stored(tmp_path / "data", split, pair)
+        }
+        for split in ("train", "valid")
+    ]
+    assert len(stored(tmp_path / "data", "valid", "de-en")) == 5
+    assert not pivots[0] & pivots[1]
+
+
+def test_the_first_papers_set_up(tmp_path):
+    first = [*numbered("Satz", "sentence", 12), ("viel zu lang hier", "far too long here")]
+    flags = "--words", "--vocab-size", 16, "--max-length", 3, "--split-overlap"
+    succeeds(*command(tmp_path, first, numbered("sentence", "phrase", 19)[2:], *flags))
+    one, two = (stored(tmp_path / "data", "train", pair) for pair in ("de-en", "en-fr"))
+    assert (len(one), len(two)) == (2 + 5, 5 + 7)
+    assert len(Dictionary.load(str(tmp_path / "data/dict.en.txt"))) == 16 + 4
+    assert {pivot for _, pivot in one} & {pivot for pivot, _ in two} <= {"sentence <unk>"}
+
+
+def test_a_failure_leaves_nothing_and_a_folder_is_never_overwritten(tmp_path):
+    rows = numbered("a", "b", 3)
+    assert "no de-en pair is left" in refusal(*command(tmp_path, rows, rows, "--max-length", 1))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1.tsv", "2.tsv"]
+    succeeds(*command(tmp_path, rows, rows))
+    assert "exists already" in refusal(*command(tmp_path, rows, rows))
+    assert "three different codes" in refusal(*command(tmp_path, rows, rows, "--langs", "de,en"))
+
+
+def test_changed_or_newer_prepared_data_is_refused(prepared, tmp_path):
+    data = shutil.copytree(prepared, tmp_path / "data")
+    write_lines(data / "dict.en.txt", (data / "dict.en.txt").read_text("utf-8").splitlines()[::-1])
+    with pytest.raises(UserError, match=r"dict\.en\.txt is cut short, or is not the file"):
+        train(data, tmp_path, updates=1, task=(*PLUGIN, *TINY))
+    manifest = json.loads((data / "prepared.json").read_bytes())
+    (data / "prepared.json").write_text(json.dumps(manifest | {"version": 2}))
+    assert "has format 2" in refusal("train", data, "--out", tmp_path / "model")

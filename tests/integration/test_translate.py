@@ -1,0 +1,198 @@
+"""`fairseq-pivot translate` and `export`, and the Python interface."""
+
+import gzip
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from support import PLUGIN, best, fairseq, refusal, succeeds, toy_sentences, write_lines
+
+import fairseq_pivot
+from fairseq_pivot.vocabulary import EOS
+
+LINE = "El gato ve la mesa roja."
+COMMAND = [sys.executable, "-m", "fairseq_pivot", "translate"]
+
+
+@pytest.fixture(scope="module")
+def translator(model):
+    return fairseq_pivot.load(model)
+
+
+def test_translate_equals_fairseq_generate(text, prepared, checkpoint, model):
+    flags = (
+        "--path",
+        checkpoint,
+        "--pivot-precision",
+        "float32",
+        "--max-len-a",
+        3,
+        "--max-len-b",
+        10,
+    )
+    expected = fairseq(
+        "generate", prepared, *PLUGIN, *flags, "--post-process", "sentencepiece", "--print-pivot"
+    )
+    out = succeeds(
+        "translate", model, "--precision", "float32", "--show-pivot", "--input", text / "test.es"
+    )
+    pairs = zip(best(expected, "Z"), best(expected, "D"), strict=True)
+    assert out.splitlines() == ["\t".join(pair) for pair in pairs]
+    assert len(set(out.splitlines())) > 50
+
+
+def test_interactive_takes_raw_text_through_sentencepiece(prepared, checkpoint, translator):
+    flags = (
+        "--path",
+        checkpoint,
+        "--bpe",
+        "sentencepiece",
+        "--sentencepiece-model",
+        prepared / "spm.es.model",
+    )
+    typed = fairseq("interactive", prepared, *PLUGIN, *flags, "--print-pivot", stdin=LINE)
+    ((expected,),) = translator.candidates([LINE])
+    assert (best(typed, "Z"), best(typed, "D")) == ([expected.pivot], [expected.text])
+
+
+def test_lines_keep_their_number_and_order(model, translator):
+    lines = [
+        LINE,
+        "",
+        "Un perro busca\x85un\u2028libro\thoy.",
+        " \t ",
+        "La reina\rquiere una flor.",
+        LINE,
+    ]
+    alone = [translator.translate([line])[0] for line in lines]
+    assert [bool(line) for line in alone] == [True, False, True, False, True, True]
+    stdin = b"\xef\xbb\xbf" + "\r\n".join(lines).encode()
+    assert succeeds("translate", model, stdin=stdin) == "".join(f"{line}\n" for line in alone)
+    assert succeeds("translate", model) == ""
+
+
+def test_a_line_of_2000_words_is_translated_sentence_by_sentence(translator):
+    (one,) = translator.translate([LINE])
+    joined, endless = translator.translate([" ".join([LINE] * 340), "el gato ve la mesa " * 400])
+    assert joined == " ".join([one] * 340)
+    assert len(endless.split()) > 200
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *("😀", "Иван Петров", "€", "https://example.org/a_b?c=1&d=2", "jo@example.org"),
+        *("12345678901234567890", "<unk>", "</s>", "@@", "▁"),
+    ],
+)
+def test_what_cannot_be_translated_goes_through_both_legs(translator, odd):
+    (inside,), (alone,) = translator.candidates([f"El gato ve {odd} hoy.", odd])
+    assert inside.text.count(odd) == inside.pivot.count(odd) == 1
+    assert alone.text == odd
+
+
+def test_a_first_leg_that_writes_nothing(model, monkeypatch):
+    translator = fairseq_pivot.load(model)
+    first = translator._chain._cascade.source_pivot
+
+    class Silent:
+        def step(self, parents, tokens):
+            logits = torch.full((len(tokens), len(first.target_embedding)), -50.0)
+            logits[:, EOS], logits[:, 0] = 0, -1  # <s> is written as nothing
+            return logits
+
+    monkeypatch.setattr(first, "start", lambda source: Silent())
+    plain, copied = translator.candidates([LINE, "El gato ve 1234."])
+    assert (plain[0].pivot, copied[0].pivot) == ("", "1234")
+    assert "1234" in copied[0].text
+
+
+def test_json_lines_have_pivots_scores_and_alternatives(model, translator):
+    out = succeeds("translate", model, "--jsonl", "--nbest", 3, stdin=f"{LINE}\n\n".encode())
+    full, blank = map(json.loads, out.splitlines())
+    assert (full["source"], full["text"]) == (LINE, *translator.translate([LINE]))
+    scores = [own["score"] for own in full["nbest"]]
+    assert len(scores) == 3 and scores == sorted(scores, reverse=True)
+    assert full["pivot"] and blank["text"] == ""
+
+
+def test_each_line_of_a_slow_pipe_is_answered_and_a_closed_one_ends_quietly(model, translator):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, model], **pipes, encoding="utf-8", bufsize=1) as running:
+        for line in (LINE, "Un perro busca un libro."):
+            running.stdin.write(f"{line}\n")
+            assert [running.stdout.readline()[:-1]] == translator.translate([line])
+        running.stdout.close()  # as `head` does
+        running.stdin.write(f"{LINE}\n")
+        running.stdin.close()
+        assert running.stderr.read() == ""
+    assert running.returncode == 0
+
+
+def test_output_is_whole_or_untouched(model, tmp_path):
+    source, out = tmp_path / "in.gz", tmp_path / "out"
+    source.write_bytes(gzip.compress(f"{LINE}\n".encode() * 60 + b"\xff\n"))
+    out.write_text("before")
+    assert "line 61: not UTF-8" in refusal("translate", model, "--input", source, "--output", out)
+    assert "overwrite" in refusal("translate", model, "--input", out, "--output", out)
+    assert (out.read_text(), len(list(tmp_path.iterdir()))) == ("before", 2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--beam", 0], "the beam must be"),
+        (["--nbest", 2], "--nbest needs --jsonl"),
+        (["--device", "abacus"], "abacus is not available"),
+        (["--input", "absent"], "cannot read absent"),
+        (["--lenpen", 2], "unrecognized arguments"),
+    ],
+)
+def test_mistakes_get_one_line(model, flags, message):
+    assert message in refusal("translate", model, *flags, stdin=b"a\n")
+
+
+def test_one_string_is_not_a_list_of_lines(translator):
+    with pytest.raises(TypeError):
+        translator.translate(LINE)
+
+
+@pytest.mark.parametrize("name", ["es-en.safetensors", "dict.fr.txt", "spm.es.model", "model.json"])
+def test_a_damaged_folder_is_refused_by_file(model, tmp_path, name):
+    moved = shutil.copytree(model, tmp_path / "moved")
+    assert succeeds("translate", moved, stdin=b"El gato.").strip()
+    data = (moved / name).read_bytes()
+    (moved / name).write_bytes(data[::-1] if name.endswith("txt") else data[:-20])
+    assert str(moved / name) in refusal("translate", moved)
+
+
+def test_export_refuses_other_vocabularies_and_broken_checkpoints(prepared, checkpoint, tmp_path):
+    out = "--out", tmp_path / "model"
+    other = f"es={prepared / 'spm.fr.model'}"
+    assert "is not the subword model behind" in refusal(
+        "export", checkpoint, *out, "--subwords", other
+    )
+    data = shutil.copytree(prepared, tmp_path / "data", ignore=shutil.ignore_patterns("*.json"))
+    write_lines(data / "dict.fr.txt", (data / "dict.fr.txt").read_text("utf-8").splitlines()[::-1])
+    assert "another fr dictionary" in refusal("export", checkpoint, *out, "--data", data)
+    (data / "spm.es.model").unlink()
+    assert "--subwords es=" in refusal("export", checkpoint, *out, "--data", data)
+    (tmp_path / "cut.pt").write_bytes(checkpoint.read_bytes()[:9999])
+    assert "cut.pt is cut short" in refusal("export", tmp_path / "cut.pt", *out)
+    assert not (tmp_path / "model").exists()
+
+
+def test_stock_legs_of_words_export_singly_and_together(data, stock_legs, tmp_path):
+    source = toy_sentences(30, 5)["xx"]
+    for name, legs in (("one", stock_legs[:1]), ("two", stock_legs)):
+        succeeds("export", *legs, "--out", tmp_path / name)
+    stock = fairseq("generate", data, "-s", "xx", "-t", "zz", "--path", stock_legs[0])
+    assert fairseq_pivot.load(tmp_path / "one", precision="float32").translate(source) == best(
+        stock
+    )
+    found = fairseq_pivot.load(tmp_path / "two", precision="float32").candidates(source)
+    assert [own[0].pivot for own in found] == best(stock)
+    assert "two in order" in refusal("export", *stock_legs[::-1], "--out", tmp_path / "three")
