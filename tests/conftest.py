@@ -74,7 +74,7 @@ def checkpoint(prepared, tmp_path_factory):
         "--disable-validation",
         "--max-tokens",
         400,
-        updates=120,
+        updates=150,
         task=(*task, *SIZES),
     )
     return out / "checkpoint_last.pt"

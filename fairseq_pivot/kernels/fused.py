@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numba
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,7 @@ numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 _threads = 0
 
 
-def _run(loop: Callable[..., None], *args: Tensor | float) -> None:
+def _run(loop: Callable[..., None], *args: object) -> None:
     global _threads
     if _threads != torch.get_num_threads():
         _threads = torch.get_num_threads()
@@ -102,7 +103,7 @@ def log_normalisers(logits: Tensor) -> Tensor:
 
 
 def top(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    values = _floats(logits.shape[0], count).fill_(-torch.inf)
-    columns = torch.zeros_like(values, dtype=torch.int64)
+    shape = logits.shape[0], count
+    values, columns = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64)
     _run(loops.top, logits, values, columns)
-    return values, columns
+    return torch.from_numpy(values), torch.from_numpy(columns)

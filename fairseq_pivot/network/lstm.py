@@ -94,7 +94,9 @@ class _Stepper:
         self._sentences = self._sentences[parents]
         indices = np.concatenate([tokens, state_rows, self._sentences, distinct])
         moved = torch.as_tensor(indices, device=self._memory.keys.device)
-        input_rows, shared, sentences, kept = moved.split([len(tokens)] * 3 + [len(distinct)])
+        input_rows, shared, sentences, kept = moved.split_with_sizes(
+            [len(tokens)] * 3 + [len(distinct)]
+        )
         inputs, state = self._table.covering(tokens), self._state.select(kept)
         step = self._decoder.step(inputs, input_rows, state, shared, self._memory, sentences)
         self._state = step.state

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_TINY = 400_000  # multiplications that take less time than the call to oneDNN
+
 
 @cache
 def _onednn_dtypes() -> tuple[torch.dtype, ...]:
@@ -45,14 +47,17 @@ class _Packed:
     """A weight laid out once for many products."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        self.packed, self.bias = _on_onednn(weight), bias
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight) if self.packed else weight
+        self._weight, self._bias = weight, bias
+        self._few_rows = _TINY // weight.numel() if weight.dtype == torch.float32 else 0
+        self._packed = (
+            torch.ops.mkldnn._reorder_linear_weight(weight) if _on_onednn(weight) else None
+        )
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        if not self.packed:
-            return functional.linear(inputs, self.weight, self.bias)
+        if self._packed is None or inputs.shape[0] <= self._few_rows:
+            return functional.linear(inputs, self._weight, self._bias)
         filled = fill_rows(inputs)
-        outputs = _onednn(filled, self.weight, self.bias)
+        outputs = _onednn(filled, self._packed, self._bias)
         return outputs if filled is inputs else outputs[: inputs.shape[0]]
 
 

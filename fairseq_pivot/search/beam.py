@@ -75,11 +75,11 @@ def search(
 
 def _rank(live: _Rows, log_probs: np.ndarray, tokens: np.ndarray, batch: int, beam: int) -> _Ranked:
     rows, count = tokens.shape
-    first = np.searchsorted(live.sentences, np.arange(batch))
+    first = live.sentences.searchsorted(np.arange(batch))
     grid = np.full((batch, beam, count), -np.inf, log_probs.dtype)
     grid[live.sentences, np.arange(rows) - first[live.sentences]] = live.totals[:, -1:] + log_probs
     grid = grid.reshape(batch, -1)
-    order = np.argsort(-grid, axis=1, kind="stable")[:, : 2 * beam]
+    order = (-grid).argsort(1, kind="stable")[:, : 2 * beam]
     flat = np.minimum(first[:, None] * count + order, tokens.size - 1)
     return _Ranked(flat // count, tokens.ravel()[flat], grid[np.arange(batch)[:, None], order])
 

@@ -22,11 +22,11 @@ def candidates(
     if options.sampling:
         # One row stands for a whole beam at first; then each row draws its own next token.
         tokens = _sample(logits, normalisers, options.beam if step == 0 else 1, options)
-        best = logits.gather(1, tokens)
+        best = logits.gather(1, tokens).to(normalisers.dtype)
     else:
         # One more than the beam, in case EOS is among them.
         best, tokens = kernels.top(logits, min(options.beam + 1, logits.size(1)))
-    return (best - normalisers[:, None]).cpu().numpy(), tokens.cpu().numpy()
+    return best.cpu().numpy() - normalisers.cpu().numpy()[:, None], tokens.cpu().numpy()
 
 
 def _constrain(
@@ -34,9 +34,9 @@ def _constrain(
 ) -> None:
     if options.unkpen:
         logits[:, UNK] -= options.unkpen
-    rows = np.flatnonzero(forced != PAD)
+    rows = (forced != PAD).nonzero()[0]
     kept = logits[rows, forced[rows]] if len(rows) else None
-    logits[:, PAD] = -torch.inf
+    logits.select(1, PAD).fill_(-torch.inf)
     if history.shape[1] <= options.min_len:
         logits[:, EOS] = -torch.inf
     if 0 < (size := options.no_repeat_ngram_size) <= history.shape[1]:

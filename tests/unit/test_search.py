@@ -69,9 +69,15 @@ def test_deep_models_equal_stock(dtype, additive):
 def test_blocked_ngrams_never_repeat(size):
     """fairseq 0.12.2 is no reference here: without its CUDA extension it blocks nothing."""
     options = SearchOptions(4, 4, max_len_b=9, no_repeat_ngram_size=size)
-    found = [h.tokens.tolist() for own in search(random_model().leg(), sorted_batch(9, 0), options) for h in own]
+    found = [
+        h.tokens.tolist()
+        for own in search(random_model().leg(), sorted_batch(9, 0), options)
+        for h in own
+    ]
     n = size or 3
-    repeats = [len({tuple(t[i : i + n]) for i in range(len(t) - n + 1)}) <= len(t) - n for t in found]
+    repeats = [
+        len({tuple(t[i : i + n]) for i in range(len(t) - n + 1)}) <= len(t) - n for t in found
+    ]
     assert any(repeats) == (size == 0)
 
 
