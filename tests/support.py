@@ -37,18 +37,8 @@ SIZES = [
     *("--decoder-embed-dim", 48, "--decoder-hidden-size", 64, "--dropout", 0),
 ]
 TINY = ["--arch", "pivot_lstm_small", *SIZES]
-ADAM = [
-    "--optimizer",
-    "adam",
-    "--adam-betas",
-    "(0.8,0.9)",
-    "--lr",
-    0.008,
-    "--clip-norm",
-    1,
-    "--max-tokens",
-    250,
-]
+ADAM = ["--optimizer", "adam", "--adam-betas", "(0.8,0.9)", "--lr", 0.008]
+ADAM += ["--clip-norm", 1, "--max-tokens", 250]
 QUICK = ["--log-format", "json", "--no-epoch-checkpoints", "--validate-interval", 1000]
 QUICK += ["--save-interval", 1000, "--num-workers", 0]
 

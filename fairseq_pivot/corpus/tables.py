@@ -21,25 +21,34 @@ def read_table(
     path: Path, is_csv: bool, languages: Sequence[str], columns: Sequence[str] | None
 ) -> Iterator[tuple[str, ...]]:
     """`columns` names the language of each column, for a table whose header does not."""
-    lines = (line.replace("\r", " ").rstrip(" ") + "\n" for line in read_lines(path))
-    top = list(itertools.islice(lines, _TOP))
-    delimiter = max(",;\t" if is_csv else "\t", key=lambda own: _fit(top, own, languages))
+    raw = read_lines(path)
+    top = list(itertools.islice(raw, _TOP))
+    if len(top) == 1 and "\r" in top[0].strip():
+        raise UserError(f"{path} ends its lines with CR alone: save it with LF or CRLF")
+    top = list(map(_ended, top))
+    delimiter = max(",;\t", key=lambda own: _fit(top, own, languages, is_csv))
+    is_csv = is_csv or delimiter != "\t"
     sample = _sample(top, delimiter) if is_csv else [_cells(line) for line in top]
     start, places = _header(sample, languages, columns, path)
-    # A program that quotes the header quotes the rest.
-    quoted = is_csv or (start > 0 and '"' in top[start - 1])
     width = len(sample[start - 1]) if start else _usual_width(sample) if is_csv else None
 
-    lines = itertools.chain(top, lines)  # type: ignore[assignment]
+    # A program that quotes the header, or every cell, means its quotes as CSV does.
+    telling = top[start - 1 : start] if start else top
+    quoted = is_csv or all(_QUOTED.fullmatch(c) for line in telling for c in line[:-1].split("\t"))
+    lines = itertools.chain(top, map(_ended, raw))
     rows = _parse(lines, delimiter, path) if quoted else enumerate(map(_cells, lines), 1)
     for line, row in itertools.islice(rows, start, None):
         if width and any(cell.strip() for cell in row[width:]):
             raise UserError(
-                f"{path}, line {line}: more than the table's {width} columns; put quotes around "
-                f"a cell that has {delimiter!r} in it"
+                f"{path}, line {line}: more than the table's {width} columns; a cell seems to "
+                f"have an unquoted {delimiter!r} in it"
             )
         if any(cell.strip() for cell in row):
             yield tuple(row[place] if place < len(row) else "" for place in places)
+
+
+def _ended(line: str) -> str:
+    return line.replace("\r", " ").rstrip(" ") + "\n"
 
 
 def _cells(line: str) -> list[str]:
@@ -70,11 +79,14 @@ def _usual_width(rows: list[list[str]]) -> int:
     return max(collections.Counter(map(len, rows)).most_common(1), default=(0, 0))[0]
 
 
-def _fit(top: list[str], delimiter: str, languages: Sequence[str]) -> tuple[bool, int]:
-    """Whether a delimiter reveals a header, and how many rows it gives one width above one."""
+def _fit(
+    top: list[str], delimiter: str, languages: Sequence[str], is_csv: bool
+) -> tuple[bool, int]:
+    """Whether a delimiter reveals a header; then, for CSV, how many rows it gives one width."""
     rows = _sample(top, delimiter)
     width = _usual_width(rows)
-    return any(_places(row, languages) for row in rows), sum(len(row) == width > 1 for row in rows)
+    regular = sum(len(row) == width > 1 for row in rows) if is_csv else delimiter == "\t"
+    return any(_places(row, languages) for row in rows), regular
 
 
 def _places(labels: Sequence[str], languages: Sequence[str]) -> list[int] | None:
@@ -98,8 +110,9 @@ def _header(
         if told and all(p < len(row) and row[p].strip(' "').lower() in _ROLES for p in told):
             return count, told
     if not told:
+        orders = " or ".join(f"'{path}#{','.join(own)}'" for own in (languages, languages[::-1]))
         raise MissingLanguage(
-            f"{path} does not say which column is which language: give it a header, or list its "
-            f"columns in order, as in '{path}#{','.join(languages)}'"
+            f"{path} does not say which column is which language: give it a header, or list the "
+            f"languages in the order of its columns, as in {orders}"
         )
     return 0, told

@@ -59,14 +59,10 @@ def plan(data: Mapping[str, Any], recipe: str, gpus: int, extra: Flags) -> list[
             warmup = min(updates // 30, 2000)
             flags |= named(lr_scheduler="polynomial_decay", warmup_updates=warmup)
             flags |= named(total_num_update=updates + 1)  # so that the last update still learns
-        if name != "likelihood":  # it would be refused
-            return Stage(
-                name,
-                flags
-                | {n: v for n, v in extra.items() if n != "--pivot-sampling"}
-                | named(max_update=updates),
-            )
-        return Stage(name, flags | extra | named(max_update=updates))
+        flags |= extra | named(max_update=updates)
+        if recipe == "likelihood" and name == "legs":
+            flags.pop("--pivot-sampling", None)  # it is meant for the next stage
+        return Stage(name, flags)
 
     rate = 0.001 if large else 0.003
     connection = recipe if recipe in ("hard", "soft") else "none"

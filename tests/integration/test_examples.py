@@ -31,7 +31,7 @@ def test_each_connections_recipe_trains_and_scores(prepared, tmp_path):
         training, decoding = commands_of(
             EXAMPLES / f"connections/{name}.sh", *args, folder=tmp_path
         )
-        assert logged(fairseq("train", *training[1:]), "valid_bleu")
+        assert logged(fairseq("train", *training[1:], "--log-format", "json"), "valid_bleu")
     assert "BLEU = " in fairseq("generate", *decoding[1:], "--max-len-b", 5)
 
 

@@ -106,10 +106,12 @@ def test_unreadable_files_are_refused_by_name(tmp_path, ending, data, message):
         ("a.csv", "\ufeff" + quoted([("Deutsch", "English"), *ROWS], ","), ""),
         ("a.csv", "Title;\n" + quoted([("de", "en"), *ROWS], ";"), ""),
         ("a.csv", quoted(ROWS, ";"), "#de,en"),
+        ("a.tsv", quoted(ROWS, "\t"), "#de,en"),
+        ("a.txt", quoted([("de", "en"), *ROWS], ";"), ""),
         ("a.csv", quoted([("de", "en"), *ROWS], ",").replace("dich, ", "dich,\n"), ""),
         ("a.tsv.gz", gzip.compress(("de\ten\n" + TSV).encode()), ""),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_tables_give_whole_sentences(tmp_path, name, content, columns):
     assert read(tmp_path / name, content, columns) == ROWS
@@ -120,6 +122,7 @@ def test_tables_give_whole_sentences(tmp_path, name, content, columns):
     [
         ("a.de-en.tsv", TSV, "", "a.de-en.tsv#de,en"),
         ("a.tsv", "en\tde\n" + TSV, "#de,en", "contradicts"),
+        ("a.tsv", TSV.replace("\n", "\r"), "#de,en", "CR alone"),
         ("a.tsv", TSV, "#de,fr", "must name de and en"),
         ("a.csv", "de,en\nJa,Yes\nJa, gut,Yes\n", "", "line 3: more than the table's 2 columns"),
         ("a.csv", 'de,en\n"Ja,Yes\nNein,No\n', "", "line 2: broken quotes"),
