@@ -117,8 +117,13 @@ def _clean(request: Request, held: dict[str, HeldOut], scratch: Path, say: Say) 
         for language, texts in zip(languages, zip(*rows, strict=True), strict=False):
             sentences[language].update(texts)
     # Test text keeps every line, so that translations stay in step with its file.
-    for rows in held["valid"].values():
-        rows[:] = [row for row in rows if all(row) and not is_overlong(row, request.max_length)]
+    for languages, rows in held["valid"].items():
+        kept = [row for row in rows if all(row) and not is_overlong(row, request.max_length)]
+        if len(kept) < len(rows):
+            say(f"valid {'-'.join(languages)}: dropped {len(rows) - len(kept):,} blank or overlong")
+        rows[:] = kept
+    if request.valid and not any(held["valid"].values()):
+        raise UserError(f"every pair of {request.valid} is blank or longer than --max-length")
     for pairs in corpora.values():
         pairs.drop_leaks(sentences)
         reasons = ", ".join(f"{count:,} {why}" for why, count in pairs.dropped.items())

@@ -8,7 +8,7 @@ from typing import Any
 
 from lxml import etree
 
-from fairseq_pivot.corpus.languages import MissingLanguage, pick
+from fairseq_pivot.corpus.languages import AmbiguousLanguage, MissingLanguage, pick
 from fairseq_pivot.corpus.tables import read_table
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.text.lines import COMPRESSIONS, opened, read_lines
@@ -25,11 +25,16 @@ def read_rows(name: str, languages: Sequence[str]) -> Iterator[Row]:
     `name` is a file, `FILE#LANG,LANG` for a table, or the prefix of one file for each language.
     """
     seen = [False] * len(languages)
-    for row in _reader(name, languages):
-        row = tuple(map(normalise, row))
-        if not all(seen):
-            seen = [before or bool(text) for before, text in zip(seen, row, strict=True)]
-        yield row
+    try:
+        for row in _reader(name, languages):
+            row = tuple(map(normalise, row))
+            if not all(seen):
+                seen = [before or bool(text) for before, text in zip(seen, row, strict=True)]
+            yield row
+    except AmbiguousLanguage as error:
+        raise UserError(
+            f"in {name}, {error}: use the exact codes in --langs, or list a table's columns after #"
+        ) from error
     if not all(seen):
         raise MissingLanguage(f"{name} has no {languages[seen.index(False)]} text")
 

@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from fairseq_pivot.corpus.languages import MissingLanguage, find
+from fairseq_pivot.corpus.languages import AmbiguousLanguage, MissingLanguage, find
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.text.lines import read_lines
 
 _TOP = 20  # rows in which a header may stand
-_ROLES = {"source", "pivot", "target", "src", "tgt", "trg", "text", "translation", "sentence"}
+_ROLE = re.compile(r"(?i)(?:\w+_)?(?:source|pivot|target|src|tgt|trg|text|translation|sentence)")
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
@@ -31,6 +31,8 @@ def read_table(
     sample = _sample(top, delimiter) if is_csv else [_cells(line) for line in top]
     start, places = _header(sample, languages, columns, path)
     width = len(sample[start - 1]) if start else _usual_width(sample) if is_csv else None
+    if width and not is_csv:  # a tab is never part of a sentence, so a column may lack a name
+        width = max(width, _usual_width(sample[start:]))
 
     # A program that quotes the header, or every cell, means its quotes as CSV does.
     telling = top[start - 1 : start] if start else top
@@ -86,33 +88,39 @@ def _fit(
     rows = _sample(top, delimiter)
     width = _usual_width(rows)
     regular = sum(len(row) == width > 1 for row in rows) if is_csv else delimiter == "\t"
-    return any(_places(row, languages) for row in rows), regular
+    try:
+        return any(_places(row, languages) for row in rows), regular
+    except AmbiguousLanguage:
+        return True, regular
 
 
 def _places(labels: Sequence[str], languages: Sequence[str]) -> list[int] | None:
-    labels = tuple(label.strip(' "') for label in labels)
-    places = [place for own in languages if (place := find(own, labels)) is not None]
-    return places if len(set(places)) == len(languages) else None
+    found = find(tuple(languages), tuple(label.strip(' "') for label in labels))
+    places = [place for place in found if place is not None]
+    return places if len(places) == len(languages) else None
 
 
 def _header(
     rows: list[list[str]], languages: Sequence[str], columns: Sequence[str] | None, path: Path
 ) -> tuple[int, list[int]]:
     """How many rows to skip, and each language's column."""
-    told = _places(columns, languages) if columns else None
-    if columns and not told:
-        raise MissingLanguage(f"{path}#{','.join(columns)} must name {' and '.join(languages)}")
-    for count, row in enumerate(rows, 1):
-        if places := _places(row, languages):
-            if told and told != places:
-                raise UserError(f"the header of {path} contradicts #{','.join(columns or ())}")
-            return count, places
-        if told and all(p < len(row) and row[p].strip(' "').lower() in _ROLES for p in told):
-            return count, told
-    if not told:
+    if not columns:
+        for count, row in enumerate(rows, 1):
+            if places := _places(row, languages):
+                return count, places
         orders = " or ".join(f"'{path}#{','.join(own)}'" for own in (languages, languages[::-1]))
         raise MissingLanguage(
             f"{path} does not say which column is which language: give it a header, or list the "
             f"languages in the order of its columns, as in {orders}"
         )
+    if not (told := _places(columns, languages)):
+        raise MissingLanguage(f"{path}#{','.join(columns)} must name {' and '.join(languages)}")
+    # The first row that fills those columns is either the header or the first pair.
+    for count, row in enumerate(rows, 1):
+        cells = [row[place].strip(' "') for place in told if place < len(row)]
+        if len(cells) == len(told) and all(cells):
+            named = _places(cells, languages)
+            if named and named != sorted(named):
+                raise UserError(f"the header of {path} contradicts #{','.join(columns)}")
+            return (count if named or all(map(_ROLE.fullmatch, cells)) else 0), told
     return 0, told

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from fairseq_pivot.errors import UserError
+
 PRECISIONS = ("auto", "float32", "bfloat16")
 
 
@@ -13,10 +15,12 @@ def cpu_has_bfloat16() -> bool:
 
 def product_dtype(precision: str, weight: Tensor) -> torch.dtype:
     """What `--pivot-precision` means for a model that holds `weight`."""
+    if torch.is_autocast_enabled(weight.device.type):  # fairseq's --amp
+        if precision != "auto":
+            raise UserError(f"--amp and --pivot-precision {precision} contradict: choose one")
+        return torch.get_autocast_dtype(weight.device.type)
     if precision != "auto":
         return getattr(torch, precision)
-    if torch.is_autocast_enabled(weight.device.type):  # fairseq's --amp
-        return torch.get_autocast_dtype(weight.device.type)
     if weight.is_cpu and weight.dtype == torch.float32 and cpu_has_bfloat16():
         return torch.bfloat16
     return weight.dtype

@@ -1,4 +1,4 @@
-"""Defaults that `--task pivot_joint` brings to fairseq's own flags.
+"""The defaults and the clearer errors that `--task pivot_joint` brings to fairseq's commands.
 
 fairseq fails on a missing `--arch` before it asks the task anything, so its parsing is wrapped.
 Other tasks' arguments pass through untouched.
@@ -7,9 +7,17 @@ Other tasks' arguments pass through untouched.
 import argparse
 from typing import Any
 
-from fairseq import options
+from fairseq import checkpoint_utils, options
+
+from fairseq_pivot.plugin.checkpoints import naming_errors
 
 _parse = options.parse_args_and_arch
+_load = checkpoint_utils.load_checkpoint_to_cpu
+
+
+def _load_by_name(path: str, *args: Any, **kwargs: Any) -> Any:
+    with naming_errors(path):
+        return _load(path, *args, **kwargs)
 
 
 def _parse_with_defaults(
@@ -20,6 +28,7 @@ def _parse_with_defaults(
     if peek.parse_known_args(input_args)[0].task != "pivot_joint":
         return _parse(parser, input_args, *args, **kwargs)
 
+    checkpoint_utils.load_checkpoint_to_cpu = _load_by_name
     if parser.get_default("max_update") is not None:  # only the trainer has it
         parser.set_defaults(arch="pivot_lstm", criterion="pivot_joint")
     result = _parse(parser, input_args, *args, **kwargs)

@@ -1,7 +1,8 @@
 """Reading trained legs out of checkpoints: the plugin's, or those of fairseq's own LSTM."""
 
+import contextlib
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,15 +16,22 @@ FORMAT_VERSION = 1
 Weights = dict[str, Tensor]
 
 
-def read_checkpoint(path: str) -> dict[str, Any]:
+@contextlib.contextmanager
+def naming_errors(path: str) -> Iterator[None]:
+    """torch's errors about a checkpoint do not say which file it was."""
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        yield
     except pickle.UnpicklingError as error:
         raise UserError(f"{path} holds more than weights and settings, so is not opened") from error
-    except FileNotFoundError as error:
-        raise UserError(f"{path} does not exist") from error
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
     except (EOFError, LookupError, OSError, RuntimeError) as error:
         raise UserError(f"{path} is cut short or is not a checkpoint") from error
+
+
+def read_checkpoint(path: str) -> dict[str, Any]:
+    with naming_errors(path):
+        state = torch.load(path, map_location="cpu", weights_only=True)
     if not isinstance(state, dict) or "model" not in state:
         raise UserError(f"{path} is not a fairseq checkpoint")
     return state

@@ -44,10 +44,8 @@ class PivotCriterion(FairseqCriterion):
 
     def forward(self, model: Any, sample: Sample, reduce: bool = True) -> tuple[Any, int, dict]:
         sums = model(self._sums, sample)
-        log = {
-            key: value.detach() if isinstance(value, Tensor) else value
-            for key, value in sums.items()
-        }
+        # Workers must agree on which values are tensors, and a corpus may be absent on one.
+        log = {key: own.item() if isinstance(own, Tensor) else own for key, own in sums.items()}
         return sums["loss"], sums["sample_size"], log
 
     def _sums(self, legs: Legs, sample: Sample) -> dict[str, Any]:

@@ -31,14 +31,17 @@ def plan(data: Mapping[str, Any], recipe: str, gpus: int, extra: Flags) -> list[
     """`data` is a prepared folder's manifest, and `extra` the user's flags, which win."""
     if recipe == "likelihood" and "bridge" not in data["train"]:
         raise UserError("--recipe likelihood needs source-target pairs: prepare with --bridge")
-    tokens = max(data["train"][leg]["tokens"] for leg in ("source_pivot", "pivot_target"))
+    legs = [data["train"][leg] for leg in ("source_pivot", "pivot_target")]
+    tokens, workers = max(leg["tokens"] for leg in legs), max(1, gpus)
     large = gpus > 0 and tokens > 4e6
     batch = 8000 if large else 1500 if tokens < 2e6 else 3000
-    per_worker = number(extra, "--max-tokens", batch // max(1, gpus))
-    batch = per_worker * max(1, gpus) * number(extra, "--update-freq", 1)
+    per_worker = number(extra, "--max-tokens", batch // workers)
+    batches = tokens / (per_worker * _FILL)
+    if sentences := number(extra, "--batch-size", 0):
+        batches = max(batches, *(leg["pairs"] / sentences for leg in legs))
+    steps = math.ceil(batches / workers / number(extra, "--update-freq", 1))
     # A small corpus wants more passes, and more regularisation, than a large one.
     epochs = min(40, max(15 if gpus else 4, 15 * (240_000 / tokens) ** 0.4))
-    steps = math.ceil(tokens / (batch * _FILL))
     updates = steps * number(extra, "--max-epoch", 0) or max(100, round(steps * epochs))
     updates = number(extra, "--max-update", updates)
     common = named(
@@ -47,7 +50,8 @@ def plan(data: Mapping[str, Any], recipe: str, gpus: int, extra: Flags) -> list[
         label_smoothing=0.1,
         max_tokens=per_worker,
         clip_norm=1,
-        fp16=gpus > 0,
+        fp16=gpus > 0 and "--amp" not in extra,
+        distributed_world_size=workers,  # or, with --cpu, fairseq would start one for each GPU
     )
     if "--optimizer" not in extra:
         decay = 0.1 if tokens < 5e5 else 0.01
@@ -60,6 +64,7 @@ def plan(data: Mapping[str, Any], recipe: str, gpus: int, extra: Flags) -> list[
             flags |= named(lr_scheduler="polynomial_decay", warmup_updates=warmup)
             flags |= named(total_num_update=updates + 1)  # so that the last update still learns
         flags |= extra | named(max_update=updates)
+        flags.pop("--max-epoch", None)  # stopped by that, fairseq would not save the last updates
         if recipe == "likelihood" and name == "legs":
             flags.pop("--pivot-sampling", None)  # it is meant for the next stage
         return Stage(name, flags)
@@ -86,7 +91,8 @@ def _checking(data: Mapping[str, Any], updates: int, checks: int, extra: Flags) 
         no_epoch_checkpoints=True,
     )
     if not any(data["valid"].values()) or "--disable-validation" in extra:
-        return flags | named(disable_validation=True)
+        # fairseq loads a validation set even so.
+        return flags | named(disable_validation=True, valid_subset="train")
     return flags | named(
         eval_bleu=True,
         eval_bleu_args=json.dumps({"max_len_a": 2, "max_len_b": 10}),

@@ -1,6 +1,8 @@
 """`fairseq-pivot train`: a recipe's stages in a folder of their own, then the model beside them."""
 
 import fcntl
+import shutil
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,10 +24,14 @@ def train(
     manifest, given = DATA.read(data), flags.parse(extra)
     recipe = recipe or default_recipe(manifest)
     gpus = 0 if "--cpu" in given else torch.cuda.device_count()
-    stages = plan(
-        manifest, recipe, gpus and flags.number(given, "--distributed-world-size", gpus), given
-    )
-    identity = {"data": checksum(data / DATA.manifest), "recipe": recipe, "flags": given}
+    gpus = gpus and flags.number(given, "--distributed-world-size", gpus)
+    stages = plan(manifest, recipe, gpus, given)
+    identity = {
+        "data": checksum(data / DATA.manifest),
+        "recipe": recipe,
+        "flags": given,
+        "GPUs": gpus,
+    }
 
     work = out.resolve() / "training"
     if out.exists() and not (work / "lock").exists() and (out.is_file() or any(out.iterdir())):
@@ -57,7 +63,7 @@ def train(
 
 
 def _claim(work: Path, identity: dict[str, Any], stages: list[Stage]) -> list[Stage]:
-    """The stages to run: those first planned, if this run has begun, even on other hardware."""
+    """The stages to run: if this run has begun, those that were planned then."""
     path = work / "run.json"
     # A run that saved nothing, say for a mistyped flag, has nothing to lose.
     if any(work.glob("*/*.pt")) or (work.parent / MODEL.manifest).exists():
@@ -82,7 +88,16 @@ def _finish(stage: Stage, data: Path, folder: Path, start: Path | None, lock: in
         if start:
             own.pop("--finetune-from-model", None)
             own |= flags.named(source_pivot_checkpoint=start, pivot_target_checkpoint=start)
+        _mend_copies(folder)
         run_trainer(stage.name, [str(data), *flags.words(own)], stage.updates, folder, lock)
         (folder / "done").touch()
     best = folder / "checkpoint_best.pt"
     return best if best.exists() else folder / "checkpoint_last.pt"
+
+
+def _mend_copies(folder: Path) -> None:
+    """fairseq writes a numbered checkpoint safely, but then just copies it to these two names."""
+    numbered = sorted(folder.glob("checkpoint_*_*.pt"), key=lambda p: int(p.stem.split("_")[-1]))
+    for path in (folder / "checkpoint_best.pt", folder / "checkpoint_last.pt"):
+        if numbered and path.exists() and not zipfile.is_zipfile(path):
+            shutil.copyfile(numbered[-1], path)

@@ -4,9 +4,14 @@ import regex
 
 MASK = "\ue000"  # a private-use character, which no vocabulary has
 
+# Scripts without spaces end an address wherever they begin.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\u3000-\u303f\uff00-\uffef"
+_IN_URL = rf"""[^\s<>"“”«»(){_UNSPACED}]"""
+_IN_NAME = rf"[^\W{_UNSPACED}]"
 _SPAN = rf"""
-    (?:\b(?:https?|ftp)://|\bwww\.) [^\s<>"“”«»]* [^\s<>"“”«».,;:!?'’)\]]
-  | (?<![\w.+-]) [\w.+-]++ @ [\w-]+ (?:\.[\w-]+)+
+    (?<!{_IN_NAME}|[.-]) (?: (?:https?|ftp):// | www\. | (?:[a-z\d-]++\.)++[a-z]{{2,}}/ )
+    (?: {_IN_URL} | \({_IN_URL}*+\) )+ (?<![.,;:!?'’\]])
+  | (?<!{_IN_NAME}|[.+-]) (?:{_IN_NAME}|[.+-])++ @ (?:{_IN_NAME}|-)+ (?:\.(?:{_IN_NAME}|-)+)+
   | \d (?:[.,:/-]?\d)+                              # one digit may well be translated
   | [\p{{Sc}}\p{{Extended_Pictographic}}\p{{Regional_Indicator}}]
     [\p{{Emoji_Modifier}}\p{{M}}\u200d\U000e0020-\U000e007f]*

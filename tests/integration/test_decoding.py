@@ -186,3 +186,9 @@ def test_a_newer_checkpoint_format_is_refused(cascade, joint, tmp_path):
     torch.save(state, tmp_path / "newer.pt")
     with pytest.raises(UserError, match="format 2"):
         cascade("--path", tmp_path / "newer.pt")
+
+
+def test_a_truncated_checkpoint_is_named(cascade, joint, tmp_path):
+    (tmp_path / "cut.pt").write_bytes(joint.read_bytes()[:9999])
+    with pytest.raises(UserError, match=r"cut\.pt is cut short"):
+        cascade("--path", tmp_path / "cut.pt")

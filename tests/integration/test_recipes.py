@@ -17,22 +17,16 @@ from fairseq_pivot.recipes.plan import plan
 
 def manifest(tokens, bridge=True):
     names = ["source_pivot", "pivot_target", *["bridge"] * bridge]
-    return {"train": {name: {"tokens": tokens} for name in names}, "valid": dict.fromkeys(names, 9)}
+    return {
+        "train": {name: {"tokens": tokens, "pairs": tokens // 15} for name in names},
+        "valid": dict.fromkeys(names, 9),
+    }
 
 
 def test_an_interrupted_run_continues_and_is_never_overwritten(prepared, tmp_path):
     out = tmp_path / "model"
-    flags = (
-        *SIZES,
-        "--max-tokens",
-        200,
-        "--max-update",
-        60,
-        "--save-interval-updates",
-        20,
-        "--pivot-top-k",
-        2,
-    )
+    flags = *SIZES, "--max-tokens", 200, "--max-update", 60, "--pivot-top-k", 2
+    flags += "--save-interval-updates", 20
     command = "train", prepared, "--out", out, *flags
     with subprocess.Popen(
         [sys.executable, "-m", "fairseq_pivot", *map(str, command)], stderr=subprocess.PIPE
@@ -47,13 +41,12 @@ def test_an_interrupted_run_continues_and_is_never_overwritten(prepared, tmp_pat
     assert "not a finished model" in refusal("translate", out)
     assert "other recipe" in refusal(*command, "--recipe", "hard")
 
+    (out / "training/legs/checkpoint_last.pt").write_bytes(b"PK, cut short as it was copied")
     assert "recipe likelihood" in succeeds(*command)
     assert "Loaded checkpoint" in (out / "training/legs/train.log").read_text("utf-8")
     words = shlex.split((out / "training/likelihood/command.sh").read_text("utf-8"))
     assert words[0] == "fairseq-train"
-    assert parse(words[words.index("--log-interval") : words.index("--save-dir")])[
-        "--max-update"
-    ] == ["8"]
+    assert words[words.index("--max-update") + 1] == "8"
     curves = json.loads((out / "curves.json").read_bytes())
     assert [point["num_updates"] for point in curves["legs"]["valid"]] == [20, 40, 60]
     assert curves["likelihood"]["valid"][-1]["connection_loss"] > 0
@@ -110,3 +103,21 @@ def test_a_users_optimizer_or_schedule_displaces_our_settings_for_it():
     (stage,) = plan(manifest(10**5), "soft", 0, extra)
     assert stage.flags["--lr"] == ["0.5"]
     assert not {"--adam-betas", "--total-num-update"} & stage.flags.keys()
+
+
+def test_batch_and_epoch_flags_set_the_length():
+    def flags(*words, gpus=0):
+        return plan(manifest(240_000), "independent", gpus, parse(words))[0].flags
+
+    assert flags("--batch-size", "16", "--max-epoch", "3")["--max-update"] == ["3000"]
+    assert "--max-epoch" not in flags("--max-epoch", "3")
+    assert "--fp16" not in flags("--amp", gpus=1)
+
+
+def test_a_corpus_too_small_to_validate_trains(tmp_path):
+    for language in ("de", "en", "fr"):
+        write_lines(tmp_path / f"a.{language}", [f"{language} {n}" for n in range(3)])
+    corpora = "--source-pivot", tmp_path / "a", "--pivot-target", tmp_path / "a"
+    succeeds("prepare", "--langs", "de,en,fr", *corpora, "--out", tmp_path / "data")
+    succeeds("train", tmp_path / "data", "--out", tmp_path / "model", *SIZES, "--max-epoch", 2)
+    assert len(fairseq_pivot.load(tmp_path / "model").translate(["de 1"])) == 1

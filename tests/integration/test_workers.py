@@ -14,6 +14,8 @@ WORKERS += ["--ddp-backend", "legacy_ddp"]
 def test_two_workers_resume_and_match_one_with_update_freq(data, tmp_path):
     flags = "--connection", "likelihood", "--pivot-top-k", 2, "--pivot-precision", "float32"
     flags += "--adam-eps", 0.01, "--eval-bleu", "--eval-bleu-args", '{"max_len_b": 8}'
+    # The legs run out of validation batches before the bridge does, on one worker first.
+    flags += "--max-tokens-valid", 55, "--required-batch-size-multiple", 1
     command = "--no-python", "fairseq-train", data, *JOINT, *TINY, *ADAM, *QUICK, *WORKERS, *flags
     for updates in (3, 8):  # the second run resumes mid-epoch, and crosses into the next epoch
         done = two_workers(*command, "--save-dir", tmp_path / "two", "--max-update", updates)

@@ -31,11 +31,20 @@ def codec(request):
         ("5 cats, 25 dogs.", "5 cats, _ dogs.", ["25"]),
         ("See (www.a.org/b).", "See (_).", ["www.a.org/b"]),
         ("Иван Петров pays 9.50 €!", "_ pays _!", ["Иван Петров", "9.50 €"]),
+        (
+            "At a.org/wiki/B_(c), or http://d.e/f.",
+            "At _, or _.",
+            ["a.org/wiki/B_(c)", "http://d.e/f"],
+        ),
+        ("见https://a.org/b，写a@b.com吧", "见_，写_吧", ["https://a.org/b", "a@b.com"]),
         ("Dvořák's", "_'s", ["Dvořák"]),
     ],
 )
 def test_spans_are_hidden_whole(text, masked, spans):
-    assert mask(text, frozenset(string.printable)) == (masked.replace("_", MASK), spans)
+    assert mask(text, frozenset(string.printable + "见，写吧")) == (
+        masked.replace("_", MASK),
+        spans,
+    )
 
 
 def test_a_model_that_echoes_gives_back_any_line(codec):

@@ -106,12 +106,14 @@ def test_unreadable_files_are_refused_by_name(tmp_path, ending, data, message):
         ("a.csv", "\ufeff" + quoted([("Deutsch", "English"), *ROWS], ","), ""),
         ("a.csv", "Title;\n" + quoted([("de", "en"), *ROWS], ";"), ""),
         ("a.csv", quoted(ROWS, ";"), "#de,en"),
+        ("a.tsv", "de\ten\n" + TSV.replace("\n", "\tCC-BY\n"), ""),
+        ("a.tsv", "de_text\ten_text\n" + TSV, "#de,en"),
         ("a.tsv", quoted(ROWS, "\t"), "#de,en"),
         ("a.txt", quoted([("de", "en"), *ROWS], ";"), ""),
         ("a.csv", quoted([("de", "en"), *ROWS], ",").replace("dich, ", "dich,\n"), ""),
         ("a.tsv.gz", gzip.compress(("de\ten\n" + TSV).encode()), ""),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_tables_give_whole_sentences(tmp_path, name, content, columns):
     assert read(tmp_path / name, content, columns) == ROWS
@@ -128,6 +130,8 @@ def test_tables_give_whole_sentences(tmp_path, name, content, columns):
         ("a.csv", 'de,en\n"Ja,Yes\nNein,No\n', "", "line 2: broken quotes"),
         ("a.jsonl", '{"de": "a", "en": "b"}\n[1]\n', "", "line 2: not one JSON object"),
         ("a.jsonl", '{"translation": {"de": "a", "ro": "b"}}\n', "", "has no en text"),
+        ("a.csv", "de_id,de_text,en\n1,Ja,Yes\n", "", "unclear which of de_id, de_text, en"),
+        ("a.jsonl", '{"de": "a", "en-US": "b", "en-GB": "c"}', "", "unclear which of"),
         ("a.tmx", "<tmx><body><tu>", "", "not well-formed"),
         ("a.de", "Ja\n", "", "give the prefix"),
     ],
@@ -135,6 +139,18 @@ def test_tables_give_whole_sentences(tmp_path, name, content, columns):
 def test_ambiguous_files_are_refused_with_the_cause(tmp_path, name, content, columns, message):
     with pytest.raises(UserError, match=re.escape(message)):
         read(tmp_path / name, content, columns)
+
+
+def test_a_pair_that_looks_like_a_header_loses_nothing(tmp_path):
+    assert read(tmp_path / "a.tsv", TSV + "Deutsch\tEnglish\n", "#de,en") == [
+        *ROWS,
+        ("Deutsch", "English"),
+    ]
+
+
+def test_one_label_never_serves_two_languages(tmp_path):
+    content = '{"pt": "a"}\n{"pt": "b", "pt-BR": "c"}'
+    assert read(tmp_path / "a.jsonl", content, languages=("pt", "pt-BR")) == [("a", ""), ("b", "c")]
 
 
 def test_json_lines_give_the_wanted_languages(tmp_path):
