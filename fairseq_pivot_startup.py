@@ -136,6 +136,7 @@ _REPAIRS = {
     "hydra._internal.utils": _restore_print_exception,
     "hydra.conf": _allow_dataclass_defaults,
     "hydra.core.plugins": _restore_find_module,
+    "hydra.grammar.gen.OverrideLexer": _restore_typing_io,
 }
 
 

@@ -1,6 +1,7 @@
 """Running one stage of fairseq-train, and reading its log."""
 
 import contextlib
+import io
 import json
 import re
 import shlex
@@ -89,15 +90,14 @@ class _Progress:
             text = f"{self._name}: update {done:,}, validation loss {figures['loss']:.3f}{bleu}"
             tqdm.write(text, sys.stderr)
         elif self._bar is None:
-            delay = 0 if self._terminal else float("inf")
+            screen = sys.stderr if self._terminal else io.StringIO()
             self._bar = tqdm(
                 desc=self._name,
                 total=self._updates,
                 initial=done,
-                unit="update",
-                smoothing=0,
-                delay=delay,
+                file=screen,
                 leave=False,
+                smoothing=0,
             )
         else:
             new_tenth = 10 * done // self._updates > 10 * self._bar.n // self._updates
