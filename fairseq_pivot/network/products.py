@@ -1,4 +1,4 @@
-"""Matrix products, through oneDNN where the CPU has it: torch's float32 default is slower."""
+"""Matrix products, each by the library that is fastest for it on this CPU."""
 
 from functools import cache, cached_property
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _TINY = 400_000  # multiplications that take less time than the call to oneDNN
 
 
@@ -36,11 +37,26 @@ def fill_rows(matrix: Tensor) -> Tensor:
     return torch.cat([matrix, matrix.new_zeros((missing, matrix.shape[1]))])
 
 
+def _is_blas_better(matrix: Tensor) -> bool:
+    """For one large float32 product. torch's BLAS needs no packing, filling or transposing, and
+    keeps up with oneDNN short of AVX-512, which it does not use on AMD."""
+    return matrix.dtype == torch.float32 and not _AVX512
+
+
+def _needs_onednn(matrix: Tensor) -> bool:
+    """torch's own product goes to oneDNN in bfloat16, but never in float32."""
+    return matrix.dtype == torch.float32 and _on_onednn(matrix) and not _is_blas_better(matrix)
+
+
 def _multiply(left: Tensor, right: Tensor) -> Tensor:
-    if left.dtype == torch.float32 and _on_onednn(left):
+    if _needs_onednn(left):
         # With gaps between its rows, oneDNN would take its reference code, 300 times slower.
         return _onednn(left, right.contiguous().t())
     return left @ right
+
+
+def _filled(matrix: Tensor) -> Tensor:
+    return matrix if _is_blas_better(matrix) else fill_rows(matrix)
 
 
 class _Packed:
@@ -68,6 +84,10 @@ class Linear:
         self.weight, self.dtype, self.bias = weight, dtype, bias
 
     def __call__(self, inputs: Tensor) -> Tensor:
+        if not torch.is_grad_enabled():
+            return self.forward(inputs)
+        if _is_blas_better(inputs) and self.weight.dtype == self.dtype:
+            return functional.linear(inputs, self.weight, self.bias)
         return _LinearFunction.apply(inputs, self, self.weight, self.bias)
 
     @cached_property
@@ -84,14 +104,14 @@ class Linear:
         return _Packed(self._cast.t())
 
     def input_gradient(self, d_outputs: Tensor) -> Tensor:
-        return _multiply(fill_rows(d_outputs), self._cast)[: len(d_outputs)]
+        return _multiply(_filled(d_outputs), self._cast)[: len(d_outputs)]
 
     def weight_gradient(self, d_outputs: Tensor, inputs: Tensor) -> Tensor:
-        d_outputs, inputs = fill_rows(d_outputs), fill_rows(inputs)
-        if self.dtype == torch.float32 and _on_onednn(inputs):
+        d_outputs, inputs = _filled(d_outputs), _filled(inputs)
+        if _needs_onednn(inputs):
             # oneDNN copies a transposed left operand, so let that be the narrow one.
             return _multiply(inputs.t(), d_outputs).t()
-        return (d_outputs.t() @ inputs).to(self.weight.dtype)
+        return _multiply(d_outputs.t(), inputs).to(self.weight.dtype)
 
     def bias_gradient(self, d_outputs: Tensor) -> Tensor | None:
         return None if self.bias is None else d_outputs.sum(0).to(self.bias.dtype)
@@ -107,7 +127,7 @@ class _LinearFunction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         linear, (inputs,) = ctx.linear, ctx.saved_tensors
-        d_outputs = fill_rows(d_outputs)
+        d_outputs = _filled(d_outputs)
         d_inputs = linear.input_gradient(d_outputs)[: len(inputs)]
         d_weight = linear.weight_gradient(d_outputs, inputs)
         return d_inputs, None, d_weight, linear.bias_gradient(d_outputs)

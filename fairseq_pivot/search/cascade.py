@@ -1,6 +1,6 @@
 """Translation through the pivot: equations 8 to 10 of Cheng et al. (2017)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,9 +11,9 @@ from torch import Tensor
 from fairseq_pivot.leg import Translator, pad
 from fairseq_pivot.search.beam import Hypothesis, search
 from fairseq_pivot.search.options import SearchOptions
-from fairseq_pivot.vocabulary import PAD
 
 NBest = list[list[Hypothesis]]
+_PAIRS = 256  # rescored at a time: their number grows with the square of --pivot-nbest
 
 
 class Route(NamedTuple):
@@ -70,19 +70,13 @@ class Cascade:
 
         P(z|x) is normalised over those pivots, so that a single one gives the plain cascade.
         """
-        carried = self.carry([pivot.tokens for own in pivots for pivot in own], device)
-        starts = np.cumsum([0, *map(len, pivots)])
         pairs = [
-            (row, target)
-            for index, own in enumerate(targets)
-            for target in own
-            for row in range(starts[index], starts[index + 1])
+            (pivot.tokens, target)
+            for own, candidates in zip(pivots, targets, strict=True)
+            for target in candidates
+            for pivot in own
         ]
-        rows = torch.tensor([row for row, _ in pairs], device=device)
-        scores = self.pivot_target.score(
-            carried, pad([target for _, target in pairs], device), rows
-        )
-        remaining = iter(scores.log_probs.double().cumsum(1).cpu().numpy())
+        remaining = self._running_totals(pairs, device)
         routes = []
         for own, candidates in zip(pivots, targets, strict=True):
             found = [
@@ -91,6 +85,18 @@ class Cascade:
             ]
             routes.append(sorted(found, key=lambda route: -route.target.score))
         return routes
+
+    def _running_totals(
+        self, pairs: Sequence[tuple[np.ndarray, np.ndarray]], device: torch.device
+    ) -> Iterator[np.ndarray]:
+        """Each target's log-probability up to each token, given its pivot."""
+        for start in range(0, len(pairs), _PAIRS):
+            pivots, targets = zip(*pairs[start : start + _PAIRS], strict=True)
+            # Many pairs have one pivot, which is encoded once.
+            unique, rows = self.carry(pivots, device).unique(dim=0, return_inverse=True)
+            scores = self.pivot_target.score(unique, pad(targets, device), rows).log_probs
+            totals = scores.double().cumsum(1).cpu().numpy()
+            yield from (row[: len(own)] for row, own in zip(totals, targets, strict=True))
 
 
 def distinct(hypotheses: Sequence[Hypothesis]) -> list[np.ndarray]:
@@ -103,9 +109,8 @@ def _marginal(
     pivots: Sequence[Hypothesis], target: np.ndarray, totals: np.ndarray, lenpen: float
 ) -> Route:
     """`totals[z, t]` is the log-probability of the target up to token t, given pivot z."""
-    target = target[target != PAD]
     priors = np.array([pivot.log_probs.sum() for pivot in pivots], dtype=np.float64)
-    joint = (priors - np.logaddexp.reduce(priors))[:, None] + totals[:, : len(target)]
+    joint = (priors - np.logaddexp.reduce(priors))[:, None] + totals
     marginal = np.logaddexp.reduce(joint)
     score = float(marginal[-1]) / len(target) ** lenpen
     return Route(

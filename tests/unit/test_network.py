@@ -9,7 +9,7 @@ from support import SMALL, gradients, random_batch, random_model, stock_outputs,
 from torch.testing import assert_close
 
 from fairseq_pivot.leg import Pair
-from fairseq_pivot.network import output
+from fairseq_pivot.network import output, products
 from fairseq_pivot.network.lstm import LstmLeg
 from fairseq_pivot.plugin.shapes import shape_of_weights
 from fairseq_pivot.vocabulary import PAD
@@ -68,7 +68,9 @@ def test_scores_of_shared_sources_equal_stock(shape, dtype):
     assert_near(found, wanted, 1e-4)
 
 
-def test_a_loss_in_several_chunks_equals_stock(monkeypatch):
+@pytest.mark.parametrize("avx512", [False, True])
+def test_a_large_batch_equals_stock_by_either_library(monkeypatch, avx512):
+    monkeypatch.setattr(products, "_AVX512", avx512)
     monkeypatch.setattr(output, "_CHUNK", 1)
     model = random_model(SHAPES["own output layer"])
     pair = Pair(random_batch(150, 12, 9, 5), random_batch(150, 15, 9, 6))
