@@ -93,4 +93,7 @@ class Format(NamedTuple):
 
 
 DATA = Format("prepared.json", 1, "a folder made by fairseq-pivot prepare")
+# The split of a prepared folder that is added to `train`. fairseq's own name for that, `train1`,
+# would crash its translation task.
+EXERCISES = "copying"
 MODEL = Format("model.json", 1, "a finished model folder")

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import torch
-from support import ROOT, SIZES, preprocess, process, succeeds, toy_sentences, train
+from support import ROOT, SIZES, learn, preprocess, process, succeeds, toy_sentences, train
 
 gc.freeze()  # or collections over all of torch take a third of the time that fairseq's commands do
 
@@ -43,7 +43,7 @@ def stock_legs(data, tmp_path_factory):
 def joint(data, tmp_path_factory):
     """A checkpoint that has learnt the toy task."""
     out = tmp_path_factory.mktemp("joint")
-    train(data, out, "--pivot-top-k", 2, updates=120)
+    learn(data, out, "--pivot-top-k", 2)
     return out / "checkpoint_last.pt"
 
 

@@ -134,6 +134,12 @@ def train(data, out, *flags, updates, task=(*JOINT, *TINY)):
     return fairseq("train", data, *flags)
 
 
+def learn(data, out, *flags, **options):
+    """Train for long enough to master the toy task, with a falling rate so that it ends there."""
+    schedule = "--lr", 0.012, "--lr-scheduler", "polynomial_decay", "--total-num-update", 140
+    return train(data, out, *schedule, "--warmup-updates", 5, *flags, updates=140, **options)
+
+
 def logged(output, key):
     """The JSON log records that have this key, with numbers as numbers."""
     records = (json.loads(line) for line in re.findall(r'\{"(?:epoch|valid).*', output))

@@ -16,7 +16,7 @@ from fairseq_pivot.corpus.exercises import copying_exercises
 from fairseq_pivot.corpus.languages import MissingLanguage
 from fairseq_pivot.corpus.readers import Row, read_rows
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.storage import DATA, new_folder, write_json
+from fairseq_pivot.storage import DATA, EXERCISES, new_folder, write_json
 from fairseq_pivot.text.codec import Codec, write_dictionary
 from fairseq_pivot.vocabulary import SPECIALS
 
@@ -173,8 +173,10 @@ def _write_training(
     for name, pairs in corpora.items():
         own = {language: codecs[language] for language in pairs.languages}
         source, target = binarise(pairs, folder / f"train.{pairs.name}", own)
-        if all(codec.subwords for codec in own.values()):  # fairseq reads train1 along with train
-            binarise(copying_exercises(pairs, words[name]), folder / f"train1.{pairs.name}", own)
+        if all(codec.subwords for codec in own.values()):
+            binarise(
+                copying_exercises(pairs, words[name]), folder / f"{EXERCISES}.{pairs.name}", own
+            )
         for language, side in zip(pairs.languages, (source, target), strict=True):
             counts[language] += side.counts
         summary[name] = {

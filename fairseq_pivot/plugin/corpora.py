@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from fairseq.data import Dictionary, LanguagePairDataset
+from fairseq.data import ConcatDataset, Dictionary, LanguagePairDataset
 from fairseq.tasks.translation import load_langpair_dataset
 from torch import Tensor
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.leg import pad
 from fairseq_pivot.plugin.config import TaskConfig
-from fairseq_pivot.storage import DATA
+from fairseq_pivot.storage import DATA, EXERCISES
 from fairseq_pivot.vocabulary import id_map
 
 LEGS = ("source_pivot", "pivot_target")
@@ -71,15 +71,29 @@ class Triangle:
         return id_map(self.source_pivot.target.symbols, self.pivot_target.source.symbols)
 
     def load(self, name: str, split: str, combine: bool) -> Corpus | None:
-        side, config = self.side(name), self._config
-        impl = str(config.dataset_impl) if config.dataset_impl else None
+        side = self.side(name)
+        if (pairs := self._read(side, split, combine)) is None:
+            return None
+        if split == self._config.train_subset and (extra := self._read(side, EXERCISES, False)):
+            sources = ConcatDataset([pairs.src, extra.src])
+            targets = ConcatDataset([pairs.tgt, extra.tgt])
+            pairs = LanguagePairDataset(sources, sources.sizes, side.source, targets, targets.sizes)
+        if pairs.supports_prefetch:
+            pairs.prefetch(range(len(pairs)))
+        if name in LEGS or str(self._config.dataset_impl) == "raw":
+            return Corpus(pairs)
+        source, target = _side(side.folder, *side.languages)[2:]
+        return Corpus(pairs, (_ids(source, side.source), _ids(target, side.target)))
+
+    def _read(self, side: Side, split: str, combine: bool) -> LanguagePairDataset | None:
+        config = self._config
         try:
-            pairs = load_langpair_dataset(
+            return load_langpair_dataset(
                 str(side.folder),
                 split,
                 *(side.languages[0], side.source, side.languages[1], side.target),
                 combine=combine,
-                dataset_impl=impl,
+                dataset_impl=str(config.dataset_impl) if config.dataset_impl else None,
                 upsample_primary=1,
                 left_pad_source=False,
                 left_pad_target=False,
@@ -88,12 +102,6 @@ class Triangle:
             )
         except FileNotFoundError:
             return None
-        if pairs.supports_prefetch:
-            pairs.prefetch(range(len(pairs)))
-        if name in LEGS or impl == "raw":
-            return Corpus(pairs)
-        source, target = _side(side.folder, *side.languages)[2:]
-        return Corpus(pairs, (_ids(source, side.source), _ids(target, side.target)))
 
     def missing(self, name: str, split: str) -> str:
         side = self.side(name)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from fairseq.data import Dictionary, data_utils
-from support import PLUGIN, TINY, refusal, succeeds, train, write_lines
+from support import PLUGIN, TINY, logged, refusal, succeeds, train, write_lines
 
 from fairseq_pivot.errors import UserError
 
@@ -136,3 +136,17 @@ def test_changed_or_newer_prepared_data_is_refused(prepared, tmp_path):
     manifest = json.loads((data / "prepared.json").read_bytes())
     (data / "prepared.json").write_text(json.dumps(manifest | {"version": 2}))
     assert "has format 2" in refusal("train", data, "--out", tmp_path / "model")
+
+
+def test_copying_exercises_join_training_and_leave_the_translation_task_working(tmp_path):
+    rows = [(f"Im Jahr {year}", f"In {year}") for year in range(1800, 2000)]
+    succeeds(*command(tmp_path, rows, numbered("one", "un", 3)))
+    data = tmp_path / "data"
+    assert stored(data, "copying", "de-en") == [("Im Jahr <unk>", "In <unk>")] * 5
+    flags = "--max-tokens", 9999, "--required-batch-size-multiple", 1, "--disable-validation"
+    for name, task, sentences in [
+        ("both", PLUGIN, 190 + 5 + 3),
+        ("one", (*PLUGIN[:2], "-s", "de", "-t", "en"), 190),
+    ]:
+        log = train(data, tmp_path / name, *flags, updates=1, task=(*task, *TINY))
+        assert logged(log, "train_bsz")[0]["train_bsz"] == sentences

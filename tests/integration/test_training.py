@@ -16,6 +16,7 @@ from support import (
     best,
     bleu,
     fairseq,
+    learn,
     logged,
     preprocess,
     toy_sentences,
@@ -114,7 +115,7 @@ def test_separately_preprocessed_corpora_are_matched_by_symbol(tmp_path):
     assert len(first) == len(second) and first.symbols[4:12] != second.symbols[4:12]
 
     places = "--source-pivot-data", folders[0], "--pivot-target-data", folders[1]
-    train(folders[2], tmp_path, *places, "--connection", "hard", updates=120)
+    learn(folders[2], tmp_path, *places, "--connection", "hard")
     trained = weights(tmp_path)
     for word in ("z0", "z7", "</s>"):
         assert torch.equal(trained[WRITTEN][first.index(word)], trained[READ][second.index(word)])
@@ -143,12 +144,7 @@ def test_legs_of_any_depth_start_a_checkpoint_that_stands_alone(data, stock_legs
 @pytest.mark.parametrize("arch", ["pivot_lstm_small", "pivot_rnnsearch"])
 def test_one_leg_trains_under_the_translation_task(data, stock_legs, tmp_path, arch):
     plugin = "--user-dir", "fairseq_pivot", "-s", "xx", "-t", "zz"
-    train(
-        data,
-        tmp_path,
-        updates=120,
-        task=(*plugin, "--arch", arch, *SIZES, "--decoder-out-embed-dim", 48),
-    )
+    learn(data, tmp_path, task=(*plugin, "--arch", arch, *SIZES, "--decoder-out-embed-dim", 48))
     path = tmp_path / "checkpoint_last.pt"
     stock = fairseq("generate", data, *plugin, "--path", path)
     assert bleu(stock) > 90

@@ -175,7 +175,7 @@ def test_export_refuses_other_vocabularies_and_broken_checkpoints(prepared, chec
     assert "is not the subword model behind" in refusal(
         "export", checkpoint, *out, "--subwords", other
     )
-    data = shutil.copytree(prepared, tmp_path / "data", ignore=shutil.ignore_patterns("*.json"))
+    data = shutil.copytree(prepared, tmp_path / "data")
     write_lines(data / "dict.fr.txt", (data / "dict.fr.txt").read_text("utf-8").splitlines()[::-1])
     assert "another fr dictionary" in refusal("export", checkpoint, *out, "--data", data)
     (data / "spm.es.model").unlink()

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import JOINT, best, bleu, fairseq, train, weights
+from support import JOINT, best, bleu, fairseq, learn, weights
 
 CONNECTIONS = {
     "none": ["--connection", "none"],
@@ -15,8 +15,8 @@ GPU_PRECISIONS = {"float32": [], "fp16": ["--fp16"], "amp": ["--amp"]}
 GPU_PRECISIONS["bfloat16"] = ["--pivot-precision", "bfloat16"]
 
 
-def learn(data, out, connection, flags):
-    train(data, out, *CONNECTIONS[connection], *flags, updates=120)
+def assert_learns(data, out, connection, flags):
+    learn(data, out, *CONNECTIONS[connection], *flags)
     flags = [flag for flag in flags if flag != "--amp"]
     assert (
         bleu(fairseq("generate", data, *JOINT, *flags, "--path", out / "checkpoint_last.pt")) > 90
@@ -31,7 +31,7 @@ def pivot_distance(folder):
 
 @pytest.mark.parametrize("connection", CONNECTIONS)
 def test_learns_on_the_cpu(data, joint, tmp_path, connection):
-    learn(data, tmp_path, connection, ["--cpu"])
+    assert_learns(data, tmp_path, connection, ["--cpu"])
     if connection == "hard":
         assert pivot_distance(tmp_path) == 0
     if connection == "soft":
@@ -39,14 +39,14 @@ def test_learns_on_the_cpu(data, joint, tmp_path, connection):
 
 
 def test_learns_in_bfloat16(data, tmp_path):
-    learn(data, tmp_path, "none", ["--cpu", "--pivot-precision", "bfloat16"])
+    assert_learns(data, tmp_path, "none", ["--cpu", "--pivot-precision", "bfloat16"])
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("connection", CONNECTIONS)
 @pytest.mark.parametrize("precision", GPU_PRECISIONS)
 def test_learns_on_a_gpu(data, tmp_path, connection, precision):
-    learn(data, tmp_path, connection, GPU_PRECISIONS[precision])
+    assert_learns(data, tmp_path, connection, GPU_PRECISIONS[precision])
 
 
 @pytest.mark.cuda
