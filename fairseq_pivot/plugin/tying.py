@@ -40,7 +40,7 @@ class TiedEmbedding(nn.Module):
         state[prefix + "weight"] = self.weight if keep_vars else self.weight.detach()
 
     @torch.no_grad()
-    def _load_from_state_dict(self, state: Any, prefix: str, *unused: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: Any, prefix: str, *unused: Any) -> None:
         """The first leg is loaded by now. Where the two disagree, they meet half way."""
         first, (first_ids, second_ids) = self._first[0].weight, self._shared_ids
         loaded = state[prefix + "weight"].to(first)

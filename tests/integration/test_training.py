@@ -68,12 +68,13 @@ def test_validation_bleu_is_that_of_generate_and_picks_the_checkpoint(data, stoc
         "--save-interval",
         1,
     )
-    flags += "--validate-interval", 1
+    exact = "--pivot-precision", "float32"
+    flags += "--validate-interval", 1, *exact
     records = logged(train(data, tmp_path, *flags, updates=16, task=JOINT), "valid_bleu")
     assert records[-1]["valid_best_bleu"] == max(record["valid_bleu"] for record in records)
     decode = "--path", tmp_path / "checkpoint_last.pt", "--gen-subset", "valid", "--beam", 2
     for key, leg in [("bleu", ()), ("source_pivot_bleu", ("--pivot-leg", "source-pivot"))]:
-        output = fairseq("generate", data, *JOINT, *decode, "--max-len-b", 8, *leg)
+        output = fairseq("generate", data, *JOINT, *decode, *exact, "--max-len-b", 8, *leg)
         score = sacrebleu.corpus_bleu(best(output), [best(output, "T")]).score
         assert records[-1][f"valid_{key}"] == pytest.approx(score, abs=0.006)
     validated = fairseq(
