@@ -93,6 +93,7 @@ class _Progress:
             screen = sys.stderr if self._terminal else io.StringIO()
             self._bar = tqdm(
                 desc=self._name,
+                unit="update",
                 total=self._updates,
                 initial=done,
                 file=screen,

@@ -110,8 +110,11 @@ def test_a_first_leg_that_writes_nothing(model, monkeypatch):
     assert "1234" in copied[0].text
 
 
-def test_json_lines_have_pivots_scores_and_alternatives(model, translator):
-    out = succeeds("translate", model, "--jsonl", "--nbest", 3, stdin=f"{LINE}\n\n".encode())
+def test_json_lines_have_pivots_scores_and_alternatives(model):
+    flags, translator = ("--precision", "float32"), fairseq_pivot.load(model, precision="float32")
+    out = succeeds(
+        "translate", model, *flags, "--jsonl", "--nbest", 3, stdin=f"{LINE}\n\n".encode()
+    )
     full, blank = map(json.loads, out.splitlines())
     assert (full["source"], full["text"]) == (LINE, *translator.translate([LINE]))
     scores = [own["score"] for own in full["nbest"]]
