@@ -14,8 +14,8 @@ import torch
 from fairseq.data import Dictionary, data_utils, indexed_dataset
 from workload import TRAINING, Workload
 
-from fairseq_pivot.network.precision import product_dtype, search_dtype
-from fairseq_pivot.network.products import Linear
+from fairseq_pivot.legs.fast.precision import product_dtype, search_dtype
+from fairseq_pivot.legs.fast.products import Linear
 
 ROWS = ("train", "likelihood", "generate", "single", "memory")
 LARGE_VOCABULARY = 30_000

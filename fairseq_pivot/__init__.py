@@ -14,7 +14,7 @@ __all__ = ["UserError", "load"]
 
 def load(folder: str | Path, device: str | None = None, precision: str = "auto") -> "Translator":
     """Open a model folder: `load("model").translate(["Guten Morgen."])`."""
-    from fairseq_pivot.inference.folder import read_model
+    from fairseq_pivot.formats.model_folder import read_model
     from fairseq_pivot.inference.translator import Translator
 
     return Translator(read_model(Path(folder)), device, precision)

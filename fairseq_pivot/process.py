@@ -13,7 +13,7 @@ def keep_freed_memory() -> None:
 
 
 @cache
-def settle() -> None:
+def tune_memory_for_command() -> None:
     """For a command: also spare the collector the objects of torch and fairseq."""
     keep_freed_memory()
     gc.freeze()

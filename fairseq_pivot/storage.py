@@ -1,4 +1,4 @@
-"""Folders and files that are whole or absent, and the manifests that vouch for them."""
+"""Folders and files that are whole or absent."""
 
 import contextlib
 import fcntl
@@ -8,9 +8,9 @@ import json
 import os
 import shutil
 import socket
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from fairseq_pivot.errors import UserError
 
@@ -99,49 +99,3 @@ def refuse_newer(origin: object, version: int, known: int) -> None:
             f"{origin} has format {version}, and this release reads up to {known}: "
             "upgrade fairseq-pivot"
         )
-
-
-class Format(NamedTuple):
-    """A kind of folder. Its manifest is written last, and has the checksum of every file."""
-
-    manifest: str
-    version: int
-    description: str
-
-    def write(self, folder: Path, content: dict[str, Any], files: Iterable[str]) -> None:
-        checksums = {name: checksum(folder / name) for name in sorted(files)}
-        write_json(folder / self.manifest, {"version": self.version, **content, "files": checksums})
-
-    def read(self, folder: Path, unchecked: tuple[str, ...] = ()) -> dict[str, Any]:
-        """The manifest, once all files but those with `unchecked` endings are found to match."""
-        path = folder / self.manifest
-        if not path.is_file():
-            raise UserError(f"{folder} is not {self.description}: it has no {self.manifest}")
-        content = read_json(path)
-        if not isinstance(content, dict) or not {"version", "files"} <= content.keys():
-            raise UserError(f"{path} is not the manifest of {self.description}")
-        refuse_newer(path, content["version"], self.version)
-        for name, expected in content["files"].items():
-            if name.endswith(unchecked):
-                continue
-            if not (folder / name).is_file():
-                raise UserError(f"{folder / name} is missing")
-            if checksum(folder / name) != expected:
-                raise UserError(f"{folder / name} is cut short, or is not the file written there")
-        return content
-
-
-DATA = Format("prepared.json", 2, "a folder made by fairseq-pivot prepare")
-# The split of a prepared folder that is added to `train`. fairseq's own name for that, `train1`,
-# would crash its translation task.
-EXERCISES = "copying"
-MODEL = Format("model.json", 2, "a finished model folder")
-
-
-def corpus_folder(data: Path, languages: Sequence[str]) -> Path:
-    """In a prepared folder, a corpus whose dictionaries are its own has a folder `A-B` for them."""
-    listed = read_json(data / DATA.manifest)["files"] if (data / DATA.manifest).exists() else ()
-    for source, target in (languages, languages[::-1]):
-        if f"{source}-{target}/dict.{source}.txt" in listed:
-            return data / f"{source}-{target}"
-    return data

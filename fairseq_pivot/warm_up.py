@@ -3,8 +3,8 @@
 import torch
 from fairseq.data import Dictionary
 
-from fairseq_pivot.kernels import fused
-from fairseq_pivot.leg import Pair
+from fairseq_pivot.legs.fast.kernels import fused
+from fairseq_pivot.legs.protocol import Pair
 from fairseq_pivot.plugin.lstm_model import LstmModel
 from fairseq_pivot.plugin.shapes import Shape
 from fairseq_pivot.search.beam import search

@@ -22,7 +22,7 @@ from fairseq.models.lstm import LSTMModel
 from fairseq_cli.train import should_stop_early
 
 from fairseq_pivot.cli import main
-from fairseq_pivot.leg import pad
+from fairseq_pivot.legs.protocol import pad
 from fairseq_pivot.plugin.lstm_model import LstmModel
 from fairseq_pivot.plugin.shapes import Shape
 from fairseq_pivot.vocabulary import EOS, PAD

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fairseq_pivot.corpus.readers import read_rows
-    from fairseq_pivot.inference.folder import read_model, write_model
+    from fairseq_pivot.formats.model_folder import read_model, write_model
     from fairseq_pivot.recipes.choice import combine
 
     if len(args.models) < 2:

@@ -36,9 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_pivot.inference.folder import read_model, write_model
-    from fairseq_pivot.recipes.export import Sources, from_checkpoints
-    from fairseq_pivot.recipes.split import write_stock
+    from fairseq_pivot.formats.from_checkpoints import Sources, from_checkpoints
+    from fairseq_pivot.formats.model_folder import read_model, write_model
+    from fairseq_pivot.formats.to_stock import write_stock
     from fairseq_pivot.recipes.trainer import LOG, curves
 
     subwords: dict[str, list[Path]] = {}

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fairseq_pivot.corpus.prepared import Prepared
-    from fairseq_pivot.inference.folder import read_model
+    from fairseq_pivot.formats.model_folder import read_model
     from fairseq_pivot.synthesis.synthesize import Request, synthesize
 
     model, data = read_model(args.model), Prepared(args.data)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.leg import Leg, Pair
+from fairseq_pivot.legs.protocol import Leg, Pair
 from fairseq_pivot.search.cascade import Cascade
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.text.handover import Handover

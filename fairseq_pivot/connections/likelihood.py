@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from fairseq_pivot.connections.base import Update, register_connection
-from fairseq_pivot.leg import pad
+from fairseq_pivot.legs.protocol import pad
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.cascade import distinct
 

@@ -10,9 +10,9 @@ import numpy as np
 from fairseq.data.indexed_dataset import MMapIndexedDataset, best_fitting_int_dtype
 
 from fairseq_pivot.corpus.cleaning import Pairs
-from fairseq_pivot.corpus.exercises import copying_exercises
+from fairseq_pivot.corpus.copy_augmentation import copying_exercises
 from fairseq_pivot.corpus.readers import Row
-from fairseq_pivot.storage import EXERCISES
+from fairseq_pivot.formats.prepared_data import COPYING_SPLIT
 from fairseq_pivot.text.codec import Codec
 
 
@@ -50,5 +50,5 @@ def binarise_training(
 ) -> list[Written]:
     """Write a training corpus, and the exercises that are made from it."""
     if all(codec.subwords for codec in codecs.values()):
-        binarise(copying_exercises(pairs, words), folder / f"{EXERCISES}.{pairs.name}", codecs)
+        binarise(copying_exercises(pairs, words), folder / f"{COPYING_SPLIT}.{pairs.name}", codecs)
     return binarise(pairs, folder / f"train.{pairs.name}", codecs)

@@ -11,7 +11,7 @@ from fairseq_pivot.corpus.cleaning import Pairs, is_overlong, kept_and_dropped, 
 from fairseq_pivot.corpus.readers import Row, read_held_out
 from fairseq_pivot.corpus.writer import Languages, Writer
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.inference.folder import StoredModel, read_model
+from fairseq_pivot.formats.model_folder import StoredModel, read_model
 from fairseq_pivot.storage import new_folder, write_json
 from fairseq_pivot.text.codec import Codec
 from fairseq_pivot.vocabulary import SPECIALS

@@ -12,19 +12,19 @@ from fairseq_pivot.corpus import vocabularies
 from fairseq_pivot.corpus.binarise import binarise_training
 from fairseq_pivot.corpus.cleaning import Pairs
 from fairseq_pivot.corpus.readers import Row
-from fairseq_pivot.storage import DATA, corpus_folder
+from fairseq_pivot.formats.prepared_data import PREPARED_DATA, corpus_folder
 from fairseq_pivot.text.codec import Codec
-from fairseq_pivot.text.language import Language
+from fairseq_pivot.text.vocabulary_files import VocabularyFiles
 
 
 class Prepared:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.manifest = folder, DATA.read(folder)
-        self.languages: Sequence[str] = self.manifest["languages"]
+        self.folder, self.manifest = folder, PREPARED_DATA.read(folder)
+        self.languages = self.manifest.languages
         self._opened: dict[object, list[tuple[Any, Codec]]] = {}
 
-    def language(self, code: str, pair: Sequence[str]) -> Language:
-        return Language.in_folder(corpus_folder(self.folder, pair), code)
+    def language(self, code: str, pair: Sequence[str]) -> VocabularyFiles:
+        return VocabularyFiles.in_folder(corpus_folder(self.folder, pair), code)
 
     def rows(self, split: str, languages: Sequence[str], span: slice = slice(None)) -> list[Row]:
         """The pairs, with `MASK` for what the vocabularies lack. An absent corpus has none."""
@@ -49,7 +49,7 @@ class Prepared:
     def write_more(self, names: Sequence[str], languages: tuple[str, str], out: Path) -> Pairs:
         """Clean other corpora as `prepare` would, into a folder for `--synthetic-data`."""
         pairs = Pairs(languages, out / "scratch")
-        pairs.read(names, *self.manifest.get("limits", (100, 3)))
+        pairs.read(names, *self.manifest.limits)
         pairs.drop_leaks(self._held_out())
         words = list(map(vocabularies.count_words, vocabularies.count_tokens(pairs)))
         ends = [self.language(code, languages) for code in languages]

@@ -8,7 +8,7 @@ from typing import Any
 
 from lxml import etree
 
-from fairseq_pivot.corpus.languages import AmbiguousLanguage, MissingLanguage, pick
+from fairseq_pivot.corpus.labels import AmbiguousLanguage, MissingLanguage, pick
 from fairseq_pivot.corpus.tables import read_table
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.text.lines import COMPRESSIONS, opened, read_lines

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from fairseq_pivot.corpus.languages import AmbiguousLanguage, MissingLanguage, find
+from fairseq_pivot.corpus.labels import AmbiguousLanguage, MissingLanguage, find
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.text.lines import read_lines
 

@@ -10,8 +10,9 @@ import numpy as np
 from fairseq_pivot.corpus.binarise import binarise, binarise_training
 from fairseq_pivot.corpus.cleaning import Pairs
 from fairseq_pivot.corpus.readers import Row
-from fairseq_pivot.inference.folder import StoredModel
-from fairseq_pivot.storage import DATA
+from fairseq_pivot.formats.manifest import checked
+from fairseq_pivot.formats.model_folder import StoredModel
+from fairseq_pivot.formats.prepared_data import PREPARED_DATA, PreparedManifest
 from fairseq_pivot.text.codec import Codec, write_dictionary
 
 Languages = tuple[str, str]
@@ -71,4 +72,7 @@ class Writer:
         folders = self._folder, *(folder for folder, _ in self._apart.values())
         files = (path for folder in folders for path in folder.iterdir() if path.is_file())
         content = content | {"subwords": any(own.subwords for own in self._codecs.values())}
-        DATA.write(self._folder, content, (str(path.relative_to(self._folder)) for path in files))
+        manifest = checked(content, PreparedManifest, self._folder)
+        PREPARED_DATA.write(
+            self._folder, manifest, (str(path.relative_to(self._folder)) for path in files)
+        )

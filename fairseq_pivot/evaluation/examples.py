@@ -10,8 +10,8 @@ from sacrebleu.metrics.chrf import CHRF
 
 from fairseq_pivot.evaluation.results import Results
 from fairseq_pivot.evaluation.systems import System, Trial
-from fairseq_pivot.inference.folder import StoredLeg
-from fairseq_pivot.leg import pad
+from fairseq_pivot.formats.model_folder import StoredLeg
+from fairseq_pivot.legs.protocol import pad
 
 _SHOWN = 4
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairseq_pivot.corpus.readers import read_held_out
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.inference.folder import StoredModel, read_model
+from fairseq_pivot.formats.model_folder import StoredModel, read_model
 from fairseq_pivot.inference.translator import Translator
 from fairseq_pivot.text.lines import read_lines
 from fairseq_pivot.text.normalise import normalise

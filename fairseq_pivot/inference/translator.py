@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.inference.folder import StoredLeg, StoredModel
+from fairseq_pivot.formats.model_folder import StoredLeg, StoredModel
 from fairseq_pivot.inference.restore import restore
 from fairseq_pivot.inference.segments import Segment, segments
-from fairseq_pivot.leg import pad
-from fairseq_pivot.network.precision import PRECISIONS
+from fairseq_pivot.legs.fast.precision import PRECISIONS
+from fairseq_pivot.legs.protocol import pad
 from fairseq_pivot.process import keep_freed_memory
 from fairseq_pivot.search.cascade import Route
 from fairseq_pivot.search.chain import Chain

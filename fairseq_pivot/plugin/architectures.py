@@ -8,7 +8,7 @@ from fairseq import models
 from fairseq.dataclass.configs import FairseqConfig
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.network.adapter import is_attention_lstm
+from fairseq_pivot.legs.adapter import is_attention_lstm
 from fairseq_pivot.plugin.shapes import (
     PRESETS,
     TRANSFORMER_SIZES,

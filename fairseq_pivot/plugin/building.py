@@ -12,10 +12,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from fairseq_pivot.connections.base import connection_named
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.leg import below
-from fairseq_pivot.plugin import architectures
-from fairseq_pivot.plugin.architectures import Architecture
-from fairseq_pivot.plugin.checkpoints import (
+from fairseq_pivot.formats.checkpoint import (
     PARTS,
     check_leg,
     config_of,
@@ -23,16 +20,21 @@ from fairseq_pivot.plugin.checkpoints import (
     load_weights,
     read_checkpoint,
 )
-from fairseq_pivot.plugin.config import ModelConfig
-from fairseq_pivot.plugin.corpora import DIRECT, LEGS, Corpora, Side, Triangle
+from fairseq_pivot.legs.protocol import submodule_weights
+from fairseq_pivot.plugin import architectures
+from fairseq_pivot.plugin.architectures import Architecture
+from fairseq_pivot.plugin.corpora import DIRECT, LEGS, Corpora, JointCorpora, Side
 from fairseq_pivot.plugin.model import DirectModel, PivotModel, leg_model, refuse_other_starts
+from fairseq_pivot.plugin.model_config import ModelConfig
 from fairseq_pivot.plugin.shapes import PRESETS, apply_preset, flag_name
 from fairseq_pivot.plugin.trained import Trained, implied_languages, legs_in
 
 logger = logging.getLogger(__name__)
 
 
-def new_joint(config: Any, triangle: Triangle, precision: str, frozen: str | None) -> PivotModel:
+def new_joint(
+    config: Any, triangle: JointCorpora, precision: str, frozen: str | None
+) -> PivotModel:
     refuse_other_starts(config, "pivot_joint")
     paths = {name: getattr(config, f"{name}_checkpoint", None) for name in LEGS}
     trained = {name: _read_leg(path, name, triangle) for name, path in paths.items() if path}
@@ -71,7 +73,10 @@ def new_direct(config: Any, side: Side, pivot: str | None, precision: str) -> Di
     model = DirectModel(_with_architectures(config, [architecture]), side, precision)
     for part, leg in trained.items():
         others = {k: v for k, v in model.direct.state_dict().items() if not k.startswith(part)}
-        own = {f"{part}.{name}": weight for name, weight in below(leg.weights, part).items()}
+        own = {
+            f"{part}.{name}": weight
+            for name, weight in submodule_weights(leg.weights, part).items()
+        }
         load_weights(model.direct, others | own, f"the {part} of {paths[part]}")
         logger.info(f"started the {part} from {paths[part]}")
     return model
@@ -106,7 +111,7 @@ def stored_model(config: Any, corpora: Corpora, precision: str) -> models.BaseFa
     """An empty model for a checkpoint: the composite, or a translator that serves as one leg."""
     count = len(json.loads(getattr(config, "leg_shapes", None) or "[]"))
     if count == len(LEGS):
-        if not isinstance(corpora, Triangle):
+        if not isinstance(corpora, JointCorpora):
             raise UserError("--path has a joint model, which needs --task pivot_joint")
         # A connection of the user's own may not be registered now.
         connection = connection_named("hard" if config.connection == "hard" else "none")
@@ -153,7 +158,7 @@ def _read_part(path: str, part: str, side: Side, pivot: str | None) -> Trained:
     return leg
 
 
-def _read_leg(path: str, name: str, triangle: Triangle) -> Trained:
+def _read_leg(path: str, name: str, triangle: JointCorpora) -> Trained:
     state, side = read_checkpoint(path), triangle.side(name)
     legs = legs_in(state, path)
     # Dictionaries of one size hide a swap. A model that names other languages may just differ.

@@ -1,6 +1,5 @@
 """The plugin's flags. fairseq reads these annotations at run time, so they say `Optional`."""
 
-import argparse
 from dataclasses import dataclass, field
 from typing import Any, List, Optional
 
@@ -8,7 +7,7 @@ from fairseq.data.indexed_dataset import get_available_dataset_impl
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from omegaconf import II
 
-from fairseq_pivot.network.precision import PRECISIONS
+from fairseq_pivot.legs.fast.precision import PRECISIONS
 
 DatasetImpl: Any = ChoiceEnum(get_available_dataset_impl())
 LegName: Any = ChoiceEnum(["source-pivot", "pivot-target"])
@@ -20,13 +19,13 @@ def flag(default: Any, text: str, **metadata: str) -> Any:
 
 
 # These two belong to two configs each. fairseq gives both fields the one flag's value.
-def _precision() -> Any:
+def precision_flag() -> Any:
     return flag(
         "auto", "auto is the fastest that the hardware has; float32 gives fairseq's results"
     )
 
 
-def _connection() -> Any:
+def connection_flag() -> Any:
     return flag("none", "what joins the legs: none, hard, soft, likelihood, or one you registered")
 
 
@@ -49,7 +48,7 @@ class TaskConfig(FairseqDataclass):
     freeze_leg: Optional[LegName] = flag(None, "keep this trained leg as it is")
     max_source_positions: int = flag(1024, "most tokens on the input side of any pair")
     max_target_positions: int = flag(1024, "most tokens on the output side of any pair")
-    pivot_precision: Precision = _precision()
+    pivot_precision: Precision = precision_flag()
 
     pivot_beam: Optional[int] = flag(None, "beam of the first leg; by default --beam")
     pivot_nbest: int = flag(1, "decode by equation 8, summed over this many pivots")
@@ -83,46 +82,9 @@ class TaskConfig(FairseqDataclass):
 
 @dataclass
 class CriterionConfig(FairseqDataclass):
-    connection: str = _connection()
+    connection: str = connection_flag()
     connection_weight: float = flag(1.0, "λ, the weight of the connection term")
     label_smoothing: float = flag(0.0, "label smoothing of the two legs' losses")
     pivot_top_k: int = flag(10, "pivots that stand for all of them in the cascade's likelihood")
     pivot_sampling: bool = flag(False, "sample those pivots instead of taking the best")
     sentence_avg: bool = II("optimization.sentence_avg")
-
-
-@dataclass
-class ModelConfig(FairseqDataclass):
-    """`--arch` fills in what is None. Sizes apply to both legs."""
-
-    dropout: Optional[float] = flag(None, "dropout probability")
-    encoder_embed_dim: Optional[int] = flag(None, "size of input embeddings")
-    encoder_hidden_size: Optional[int] = flag(None, "size of the encoder's state in one direction")
-    encoder_layers: Optional[int] = flag(None, "number of encoder layers")
-    encoder_bidirectional: Optional[bool] = flag(None, "read both ways, as every --arch does")
-    decoder_embed_dim: Optional[int] = flag(None, "size of output embeddings")
-    decoder_hidden_size: Optional[int] = flag(None, "size of the decoder's state")
-    decoder_layers: Optional[int] = flag(None, "number of decoder layers")
-    decoder_out_embed_dim: Optional[int] = flag(None, "size of the input to the output layer")
-    encoder_ffn_embed_dim: Optional[int] = flag(None, "a Transformer encoder's inner size")
-    decoder_ffn_embed_dim: Optional[int] = flag(None, "a Transformer decoder's inner size")
-    encoder_attention_heads: Optional[int] = flag(None, "a Transformer encoder's heads")
-    decoder_attention_heads: Optional[int] = flag(None, "a Transformer decoder's heads")
-    share_decoder_input_output_embed: Optional[bool] = flag(
-        None, "use the output embeddings as the output layer"
-    )
-    additive_attention: Optional[bool] = flag(None, "RNNsearch's attention instead of Luong's")
-
-    source_pivot_checkpoint: Optional[str] = flag(None, "trained model to start the first leg from")
-    pivot_target_checkpoint: Optional[str] = flag(
-        None, "trained model to start the second leg from"
-    )
-    encoder_checkpoint: Optional[str] = flag(None, "trained model to start a direct encoder from")
-    decoder_checkpoint: Optional[str] = flag(None, "trained model to start a direct decoder from")
-    connection: str = _connection()
-    pivot_precision: Precision = _precision()
-
-    # Written by the plugin, so that a checkpoint describes itself.
-    leg_shapes: Optional[str] = flag(None, argparse.SUPPRESS)
-    source_lang: Optional[str] = II("task.source_lang")
-    target_lang: Optional[str] = II("task.target_lang")

@@ -10,11 +10,11 @@ from fairseq.tasks.translation import load_langpair_dataset
 from torch import Tensor
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.leg import pad
+from fairseq_pivot.formats.prepared_data import COPYING_SPLIT, PREPARED_DATA, corpus_folder
+from fairseq_pivot.legs.protocol import pad
 from fairseq_pivot.plugin.config import TaskConfig
-from fairseq_pivot.storage import DATA, EXERCISES, corpus_folder
 from fairseq_pivot.text.handover import Handover, handover
-from fairseq_pivot.text.language import Language
+from fairseq_pivot.text.vocabulary_files import VocabularyFiles
 from fairseq_pivot.vocabulary import UNK, id_map
 
 LEGS = ("source_pivot", "pivot_target")
@@ -113,7 +113,7 @@ class Corpora:
     def _with_exercises(self, side: Side, split: str, combine: bool) -> list[LanguagePairDataset]:
         if (pairs := self._read(side, split, combine)) is None:
             return []
-        return [pairs, *filter(None, [self._read(side, EXERCISES, False)])]
+        return [pairs, *filter(None, [self._read(side, COPYING_SPLIT, False)])]
 
     def _read(self, side: Side, split: str, combine: bool) -> LanguagePairDataset | None:
         config = self._config
@@ -141,7 +141,7 @@ class Corpora:
         )
 
 
-class Triangle(Corpora):
+class JointCorpora(Corpora):
     legs, names = LEGS, CORPORA
 
     def __init__(self, config: TaskConfig) -> None:
@@ -160,7 +160,7 @@ class Triangle(Corpora):
     @cached_property
     def handover(self) -> Handover:
         first, second = (
-            Language.in_folder(side.folder, self.source_pivot.languages[1])
+            VocabularyFiles.in_folder(side.folder, self.source_pivot.languages[1])
             for side in (self.source_pivot, self.pivot_target)
         )
         if self._config.pivot_subwords:
@@ -177,7 +177,7 @@ class Triangle(Corpora):
         return handover(*codecs)
 
 
-class Direction(Corpora):
+class DirectCorpora(Corpora):
     legs = names = (DIRECT,)
 
     def __init__(self, config: TaskConfig) -> None:
@@ -194,13 +194,13 @@ class Direction(Corpora):
 def _apply_manifest(config: TaskConfig) -> None:
     """A folder made by `fairseq-pivot prepare` says what flags otherwise would."""
     folder = Path(config.data or ".")
-    if not (folder / DATA.manifest).exists():
+    if not (folder / PREPARED_DATA.manifest_name).exists():
         return
-    manifest = DATA.read(folder, unchecked=(".bin", ".idx", ".json"))
-    for end, language in zip(("source", "pivot", "target"), manifest["languages"], strict=True):
+    manifest = PREPARED_DATA.read(folder, unchecked=(".bin", ".idx", ".json"))
+    for end, language in zip(("source", "pivot", "target"), manifest.languages, strict=True):
         if getattr(config, f"{end}_lang") is None:
             setattr(config, f"{end}_lang", language)
-    if manifest["subwords"] and config.eval_bleu_remove_bpe is None:
+    if manifest.subwords and config.eval_bleu_remove_bpe is None:
         config.eval_bleu_remove_bpe = ANY_SUBWORDS
 
 

@@ -12,8 +12,8 @@ from torch import Tensor
 from fairseq_pivot.connections.base import Legs, Update, connection_named
 from fairseq_pivot.connections.likelihood import bridge_loss
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.leg import Leg, Pair
-from fairseq_pivot.network import abreast
+from fairseq_pivot.legs.fast import parallel_legs
+from fairseq_pivot.legs.protocol import Leg, Pair
 from fairseq_pivot.plugin.batches import Sample
 from fairseq_pivot.plugin.config import CriterionConfig
 from fairseq_pivot.plugin.corpora import DIRECT, LEGS
@@ -72,7 +72,9 @@ class PivotCriterion(FairseqCriterion):
     def _leg_sums(self, legs: Mapping[str, Leg], sample: Sample) -> dict[str, Any]:
         sums: dict[str, Any] = dict.fromkeys(_SUMS, 0)
         pairs = {name: Pair(*sample[name]) for name in legs if sample[name] is not None}
-        losses = abreast.losses([(legs[name], pairs[name]) for name in pairs], self._smoothing)
+        losses = parallel_legs.losses(
+            [(legs[name], pairs[name]) for name in pairs], self._smoothing
+        )
         for (name, pair), loss in zip(pairs.items(), losses, strict=True):
             tokens = _tokens(pair)
             sums[f"{name}_loss"], sums[f"{name}_tokens"] = loss.smoothed, tokens

@@ -10,10 +10,10 @@ from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.leg import Translator
+from fairseq_pivot.legs.protocol import DecodingLeg
 from fairseq_pivot.plugin.batches import Sample
 from fairseq_pivot.plugin.config import TaskConfig
-from fairseq_pivot.plugin.corpora import DIRECT, LEGS, Corpora, Triangle
+from fairseq_pivot.plugin.corpora import DIRECT, LEGS, Corpora, JointCorpora
 from fairseq_pivot.plugin.generation_options import search_options
 from fairseq_pivot.search.cascade import Route
 from fairseq_pivot.search.chain import Chain
@@ -39,7 +39,7 @@ class Generator:
         self._pivot_options, self._options = search_options(config, task)
         name = route if route in corpora.legs else LEGS[1]
         last = _translator(models, name, config.temperature)
-        if name != route and isinstance(corpora, Triangle):
+        if name != route and isinstance(corpora, JointCorpora):
             self._chain = Chain([_translator(models, LEGS[0], 1), last], corpora.handover)
         else:
             self._chain = Chain([last], None)
@@ -72,7 +72,7 @@ class Generator:
 
 
 @torch.no_grad()
-def _translator(models: Sequence[BaseFairseqModel], name: str, temperature: float) -> Translator:
+def _translator(models: Sequence[BaseFairseqModel], name: str, temperature: float) -> DecodingLeg:
     """The ensemble of that leg of every composite, and of every single model that serves as it."""
     members = [
         getattr(m, DIRECT, m) if getattr(m, "serves_as", None) == name else getattr(m, name, None)

@@ -10,11 +10,11 @@ from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoderDecoderModel
 from torch import Tensor, nn
 
-from fairseq_pivot.leg import Leg, below
-from fairseq_pivot.network import stock
-from fairseq_pivot.network.adapter import leg_for
+from fairseq_pivot.formats.checkpoint import check_leg
+from fairseq_pivot.legs import plain
+from fairseq_pivot.legs.adapter import leg_for
+from fairseq_pivot.legs.protocol import Leg, submodule_weights
 from fairseq_pivot.plugin.architectures import completed
-from fairseq_pivot.plugin.checkpoints import check_leg
 from fairseq_pivot.vocabulary import fingerprint
 
 
@@ -35,7 +35,7 @@ class LegModel(FairseqEncoderDecoderModel):
         self.register_buffer("dictionaries", torch.tensor(fingerprints))
 
     def leg(self) -> Leg:
-        weights, otherwise = self.state_dict(keep_vars=True), partial(stock.StockLeg, self)
+        weights, otherwise = self.state_dict(keep_vars=True), partial(plain.StockLeg, self)
         return leg_for(self.settings, weights, self.precision, otherwise, self.training)
 
     def freeze(self) -> None:
@@ -49,7 +49,7 @@ class LegModel(FairseqEncoderDecoderModel):
         """Refuse weights of another format or vocabulary. Stock checkpoints record neither."""
         name = prefix.rstrip(".")
         check_leg(
-            below(state, name) if name else state,
+            submodule_weights(state, name) if name else state,
             f"the {name.replace('_', '-') or 'stored'} model",
             ("input", self.encoder.dictionary.symbols),
             ("output", self.decoder.dictionary.symbols),
@@ -65,5 +65,5 @@ class StockModel(LegModel):
         self, settings: Mapping[str, Any], source: Dictionary, target: Dictionary, precision: str
     ) -> None:
         arguments = Namespace(**settings)
-        model = stock.build(arguments, source.symbols, target.symbols)
+        model = plain.build(arguments, source.symbols, target.symbols)
         super().__init__(model.encoder, model.decoder, completed(vars(arguments)), precision)

@@ -8,7 +8,7 @@ from fairseq.models import lstm
 from torch import Tensor, nn
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.network.lstm import LstmLeg
+from fairseq_pivot.legs.fast.lstm import LstmLeg
 from fairseq_pivot.plugin.leg_model import LegModel
 from fairseq_pivot.plugin.shapes import Shape
 from fairseq_pivot.vocabulary import PAD

@@ -20,10 +20,10 @@ from fairseq_pivot.connections.base import Connection, Legs
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.plugin import architectures
 from fairseq_pivot.plugin.architectures import Architecture
-from fairseq_pivot.plugin.config import ModelConfig
-from fairseq_pivot.plugin.corpora import Side, Triangle
+from fairseq_pivot.plugin.corpora import JointCorpora, Side
 from fairseq_pivot.plugin.leg_model import LegModel, StockModel
 from fairseq_pivot.plugin.lstm_model import LstmModel
+from fairseq_pivot.plugin.model_config import ModelConfig
 from fairseq_pivot.plugin.shapes import PRESETS, Shape, apply_preset, flag_name
 from fairseq_pivot.plugin.tying import TiedEmbedding
 from fairseq_pivot.vocabulary import shared_ids
@@ -39,7 +39,7 @@ _STARTS = {
 @register_model(_BASE, dataclass=ModelConfig)
 class PivotModel(BaseFairseqModel):
     def __init__(
-        self, config: ModelConfig, triangle: Triangle, precision: str, connection: Connection
+        self, config: ModelConfig, triangle: JointCorpora, precision: str, connection: Connection
     ) -> None:
         super().__init__()
         sides = triangle.source_pivot, triangle.pivot_target

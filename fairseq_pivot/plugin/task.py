@@ -13,7 +13,8 @@ from fairseq.tasks import FairseqTask, register_task
 from torch import Tensor
 
 from fairseq_pivot.errors import UserError, is_out_of_memory
-from fairseq_pivot.plugin import adam, building
+from fairseq_pivot.formats.checkpoint import copy_whole
+from fairseq_pivot.plugin import building, optimizer_step
 from fairseq_pivot.plugin.batches import (
     Budget,
     Plan,
@@ -23,14 +24,13 @@ from fairseq_pivot.plugin.batches import (
     training_steps,
 )
 from fairseq_pivot.plugin.bleu import BleuValidation, log_bleu
-from fairseq_pivot.plugin.checkpoints import copy_whole
 from fairseq_pivot.plugin.config import TaskConfig
-from fairseq_pivot.plugin.corpora import DIRECT, LEGS, Corpora, Corpus, Direction, Triangle
+from fairseq_pivot.plugin.corpora import DIRECT, LEGS, Corpora, Corpus, DirectCorpora, JointCorpora
 from fairseq_pivot.plugin.criterion import PivotCriterion
 from fairseq_pivot.plugin.generation_options import complete
 from fairseq_pivot.plugin.generator import Generator
 from fairseq_pivot.plugin.pivot_lines import PivotLines
-from fairseq_pivot.text.splitting import Splitter
+from fairseq_pivot.text.subword_dropout import Splitter
 
 
 class _Task(FairseqTask):
@@ -159,7 +159,7 @@ class _Task(FairseqTask):
         precision = str(self.cfg.pivot_precision)
         if from_checkpoint:
             return building.stored_model(cfg, self.corpora, precision)
-        if isinstance(self.corpora, Triangle):
+        if isinstance(self.corpora, JointCorpora):
             return building.new_joint(cfg, self.corpora, precision, self._frozen)
         return building.new_direct(cfg, self.corpora.side(DIRECT), self.cfg.pivot_lang, precision)
 
@@ -192,7 +192,7 @@ class _Task(FairseqTask):
             raise UserError(f"a batch does not fit in memory: {advice}") from error
 
     def optimizer_step(self, optimizer: Any, model: BaseFairseqModel, update_num: int) -> None:
-        adam.step(optimizer)
+        optimizer_step.step(optimizer)
 
     def valid_step(
         self, sample: Sample, model: BaseFairseqModel, criterion: Any
@@ -266,9 +266,9 @@ class _Task(FairseqTask):
 
 @register_task("pivot_joint", dataclass=TaskConfig)
 class PivotTask(_Task):
-    name, layout = "pivot_joint", Triangle
+    name, layout = "pivot_joint", JointCorpora
 
 
 @register_task("pivot_direct", dataclass=TaskConfig)
 class DirectTask(_Task):
-    name, layout = "pivot_direct", Direction
+    name, layout = "pivot_direct", DirectCorpora

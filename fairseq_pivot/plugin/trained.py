@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.leg import below
+from fairseq_pivot.formats.checkpoint import PARTS, Weights, config_of, refuse_newer_leg
+from fairseq_pivot.legs.protocol import submodule_weights
 from fairseq_pivot.plugin import architectures
 from fairseq_pivot.plugin.architectures import Architecture
-from fairseq_pivot.plugin.checkpoints import PARTS, Weights, config_of, refuse_newer_leg
 from fairseq_pivot.plugin.corpora import DIRECT, LEGS
 from fairseq_pivot.plugin.shapes import PRESETS
 
@@ -25,7 +25,10 @@ def legs_in(state: Mapping[str, Any], path: str) -> list[Trained]:
     if stored := json.loads(config.get("leg_shapes") or "[]"):
         names = LEGS if len(stored) == len(LEGS) else (DIRECT,)
         stored = [architectures.with_dropout(own, config.get("dropout")) for own in stored]
-        legs = [Trained(own, below(weights, n)) for own, n in zip(stored, names, strict=True)]
+        legs = [
+            Trained(own, submodule_weights(weights, n))
+            for own, n in zip(stored, names, strict=True)
+        ]
     else:
         settings = architectures.settings_of(config)
         if settings["arch"] in PRESETS:

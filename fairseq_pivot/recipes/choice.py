@@ -9,7 +9,7 @@ from scipy import optimize, special
 from fairseq_pivot.corpus.readers import Row
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.evaluation.scores import bleu_for
-from fairseq_pivot.inference.folder import StoredModel
+from fairseq_pivot.formats.model_folder import StoredModel
 from fairseq_pivot.inference.translator import Translator
 
 _TUNING_PAIRS = 1500

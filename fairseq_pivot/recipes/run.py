@@ -9,10 +9,10 @@ import torch
 from fairseq_pivot.corpus.cleaning import kept_and_dropped
 from fairseq_pivot.corpus.prepared import Prepared
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.inference.folder import StoredModel
-from fairseq_pivot.plugin.checkpoints import read_checkpoint
+from fairseq_pivot.formats.checkpoint import read_checkpoint
+from fairseq_pivot.formats.from_checkpoints import Sources, from_checkpoints
+from fairseq_pivot.formats.model_folder import StoredModel
 from fairseq_pivot.recipes import flags
-from fairseq_pivot.recipes.export import Sources, from_checkpoints
 from fairseq_pivot.recipes.plan import Stage
 from fairseq_pivot.recipes.trainer import Pace, run_trainer
 from fairseq_pivot.storage import new_folder

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +12,15 @@ import torch
 from fairseq_pivot.corpus.prepared import Prepared
 from fairseq_pivot.corpus.readers import read_rows
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.inference.folder import write_model
+from fairseq_pivot.formats.checkpoint import read_checkpoint
+from fairseq_pivot.formats.from_checkpoints import Sources, from_checkpoints
+from fairseq_pivot.formats.model_folder import MODEL_FOLDER, write_model
+from fairseq_pivot.formats.prepared_data import PREPARED_DATA
+from fairseq_pivot.formats.run import begun, claim
 from fairseq_pivot.plugin import architectures
-from fairseq_pivot.plugin.checkpoints import read_checkpoint
 from fairseq_pivot.plugin.trained import legs_in
 from fairseq_pivot.recipes import flags
 from fairseq_pivot.recipes.choice import choose
-from fairseq_pivot.recipes.export import Sources, from_checkpoints
 from fairseq_pivot.recipes.plan import (
     RECIPES,
     Plan,
@@ -28,10 +30,9 @@ from fairseq_pivot.recipes.plan import (
     plan_direction,
     trained_legs,
 )
-from fairseq_pivot.recipes.record import begun, claim
 from fairseq_pivot.recipes.run import Run
 from fairseq_pivot.recipes.trainer import curves
-from fairseq_pivot.storage import DATA, MODEL, checksum, locked, new_folder
+from fairseq_pivot.storage import checksum, locked, new_folder
 
 Say = Callable[[str], None]
 _UPKEEP = 1.2  # for starting, validating and synthesizing, beside the updates
@@ -56,15 +57,17 @@ def train(folder: Path, out: Path, request: Request, say: Say) -> None:
     digest = None
     if recipe := request.direction:
         pairs, digest = _survey(request.synthetic, data.languages, recipe)
-        planned = plan_direction(data.manifest, recipe, pairs, gpus, given)
+        planned = plan_direction(asdict(data.manifest), recipe, pairs, gpus, given)
     elif request.synthetic:
         raise UserError("--synthetic needs --direction; the recipes make their own pairs")
     else:
         before = (begun(work) or {}).get("recipe")
         recipe = request.recipe or (before if before in RECIPES else "best")
-        planned = plan(data.manifest, recipe, gpus, given, _can_merge(data, trained_legs(given)))
+        planned = plan(
+            asdict(data.manifest), recipe, gpus, given, _can_merge(data, trained_legs(given))
+        )
     identity = {
-        "data": checksum(folder / DATA.manifest),
+        "data": checksum(folder / PREPARED_DATA.manifest_name),
         "recipe": recipe,
         "synthetic": digest,
         "flags": given,
@@ -72,8 +75,8 @@ def train(folder: Path, out: Path, request: Request, say: Say) -> None:
     }
     with locked(work, f"another run is training in {out} now") as lock:
         planned = claim(work, identity, planned)
-        if (out / MODEL.manifest).exists():
-            MODEL.read(out)
+        if (out / MODEL_FOLDER.manifest_name).exists():
+            MODEL_FOLDER.read(out)
             return say(f"{out} is trained already")
         where = f"{gpus} GPU{'s' * (gpus > 1)}" if gpus else "the CPU"
         say(f"recipe {recipe} on {where}; logs and commands are in {out / work.name}")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.leg import Searchable, lengths_of
+from fairseq_pivot.legs.protocol import Searchable, lengths_of
 from fairseq_pivot.search.candidates import candidates
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.vocabulary import EOS, PAD

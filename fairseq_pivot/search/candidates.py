@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_pivot.kernels import kernels_for
+from fairseq_pivot.legs.fast.kernels import kernels_for
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.vocabulary import EOS, PAD, UNK
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_pivot.leg import Translator, pad
+from fairseq_pivot.legs.protocol import DecodingLeg, pad
 from fairseq_pivot.search.beam import Hypothesis, search
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.text.handover import Handover
@@ -26,8 +26,8 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True)
 class Cascade:
-    source_pivot: Translator
-    pivot_target: Translator
+    source_pivot: DecodingLeg
+    pivot_target: DecodingLeg
     handover: Handover
 
     def carry(self, pivots: Sequence[np.ndarray], device: torch.device) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_pivot.leg import Translator, lengths_of, pad
+from fairseq_pivot.legs.protocol import DecodingLeg, lengths_of, pad
 from fairseq_pivot.search.beam import Hypothesis, search
 from fairseq_pivot.search.cascade import Cascade, Route
 from fairseq_pivot.search.options import SearchOptions
@@ -17,13 +17,13 @@ from fairseq_pivot.text.handover import Handover
 class LastStep(NamedTuple):
     """The leg that writes the target, and what it reads."""
 
-    translator: Translator
+    translator: DecodingLeg
     source: Tensor
     pivots: list[Hypothesis] | None
 
 
 class Chain:
-    def __init__(self, legs: Sequence[Translator], handover: Handover | None) -> None:
+    def __init__(self, legs: Sequence[DecodingLeg], handover: Handover | None) -> None:
         self._last = legs[-1]
         self._cascade = None if handover is None else Cascade(legs[0], legs[1], handover)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from fairseq_pivot.leg import Stepper
+from fairseq_pivot.legs.protocol import Stepper
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.cascade import Route
 from fairseq_pivot.search.chain import Chain, LastStep

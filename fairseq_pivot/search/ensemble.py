@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_pivot.leg import Scores, Stepper, Translator
+from fairseq_pivot.legs.protocol import DecodingLeg, Scores, Stepper
 
 
-def combine(members: Sequence[Translator], temperature: float = 1) -> Translator:
+def combine(members: Sequence[DecodingLeg], temperature: float = 1) -> DecodingLeg:
     """`temperature` divides each member's logits in search; it does not change `score`."""
     return members[0] if len(members) == 1 and temperature == 1 else _Ensemble(members, temperature)
 
@@ -20,7 +20,7 @@ def _log_mean(log_probs: Sequence[Tensor]) -> Tensor:
 
 
 class _Ensemble:
-    def __init__(self, members: Sequence[Translator], temperature: float) -> None:
+    def __init__(self, members: Sequence[DecodingLeg], temperature: float) -> None:
         self._members, self._temperature = members, temperature
 
     def start(self, source: Tensor) -> Stepper:

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from fairseq_pivot.triangle import CorpusName
+
 
 class Method(NamedTuple):
     """Languages by their place: 0 is the source, 1 the pivot and 2 the target."""
 
-    corpus: str
+    corpus: CorpusName
     read: int  # the side of the corpus to translate
     written: int  # the language that the corpus lacks
 

@@ -17,7 +17,7 @@ from fairseq_pivot.corpus.cleaning import kept_and_dropped, usual_ratio
 from fairseq_pivot.corpus.prepared import Prepared
 from fairseq_pivot.corpus.readers import Row
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.inference.folder import StoredModel
+from fairseq_pivot.formats.model_folder import StoredModel
 from fairseq_pivot.inference.translator import Translator
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.storage import locked, read_json, refuse_newer, staged, write_json
@@ -69,9 +69,9 @@ def synthesize(
     if not work.exists() and (there := next(filter(Path.exists, paths), None)):
         raise UserError(f"{there} exists already: choose another --out, or remove it")
     with locked(work, f"another run is writing {out} now"):
-        job = {"data": data.manifest["files"], "model": _digest(own), **asdict(request)}
+        job = {"data": data.manifest.files, "model": _digest(own), **asdict(request)}
         _claim(work, job | {"shard": list(request.shard)})
-        starts = _starts(data.manifest["train"][method.corpus]["pairs"], *request.shard)
+        starts = _starts(data.manifest.train[method.corpus].pairs, *request.shard)
         blocks = [work / f"{start}.json" for start in starts]
         for start, block in zip(
             tqdm(starts, f"{read}-{written}", unit="block", leave=False, disable=None),

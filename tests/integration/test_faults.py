@@ -13,7 +13,7 @@ from support import SIZES, lines_of, refusal, succeeds, train, weights
 from torch.testing import assert_close
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.network.lstm import LstmLeg
+from fairseq_pivot.legs.fast.lstm import LstmLeg
 from fairseq_pivot.storage import locked, new_folder
 
 

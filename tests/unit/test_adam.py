@@ -2,7 +2,7 @@ import torch
 from fairseq.optim.adam import FairseqAdam, FairseqAdamConfig
 from torch.testing import assert_close
 
-from fairseq_pivot.plugin import adam
+from fairseq_pivot.plugin import optimizer_step
 
 
 def test_fused_steps_equal_fairseqs_own():
@@ -19,4 +19,4 @@ def test_fused_steps_equal_fairseqs_own():
             step(optimizer)
         return parameters, optimizer.state_dict()["state"]
 
-    assert_close(trained(adam.step), trained(FairseqAdam.step))
+    assert_close(trained(optimizer_step.step), trained(FairseqAdam.step))

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from fairseq_pivot.connections import Legs, Update
 from fairseq_pivot.connections.likelihood import bridge_loss
 from fairseq_pivot.connections.soft import embedding_distance
-from fairseq_pivot.leg import Pair, pad
+from fairseq_pivot.legs.protocol import Pair, pad
 from fairseq_pivot.plugin.tying import TiedEmbedding
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.text.handover import BySymbol

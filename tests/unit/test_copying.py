@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import sentencepiece
 
-from fairseq_pivot.corpus.exercises import copying_exercises
+from fairseq_pivot.corpus.copy_augmentation import copying_exercises
 from fairseq_pivot.corpus.vocabularies import learn_subwords, learn_words
 from fairseq_pivot.inference.restore import restore
 from fairseq_pivot.inference.segments import segments

@@ -6,9 +6,9 @@ import torch
 from support import SMALL, random_batch, random_model
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.network import precision
-from fairseq_pivot.network.lstm import LstmLeg
-from fairseq_pivot.network.products import Linear
+from fairseq_pivot.legs.fast import precision
+from fairseq_pivot.legs.fast.lstm import LstmLeg
+from fairseq_pivot.legs.fast.products import Linear
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.vocabulary import EOS

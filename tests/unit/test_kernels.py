@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_pivot.kernels import fused, portable
+from fairseq_pivot.legs.fast.kernels import fused, portable
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 KERNELS = pytest.mark.parametrize(

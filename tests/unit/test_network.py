@@ -8,9 +8,9 @@ from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_l
 from support import SMALL, gradients, random_batch, random_model, stock_outputs, stock_scores
 from torch.testing import assert_close
 
-from fairseq_pivot.leg import Pair
-from fairseq_pivot.network import output, products
-from fairseq_pivot.network.lstm import LstmLeg
+from fairseq_pivot.legs.fast import output, products
+from fairseq_pivot.legs.fast.lstm import LstmLeg
+from fairseq_pivot.legs.protocol import Pair
 from fairseq_pivot.plugin.shapes import shape_of_weights
 from fairseq_pivot.vocabulary import PAD
 

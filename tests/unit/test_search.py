@@ -11,7 +11,7 @@ from support import SMALL, random_batch, random_model, stock_outputs, stock_scor
 from torch.testing import assert_close
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.leg import pad
+from fairseq_pivot.legs.protocol import pad
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.cascade import Cascade
 from fairseq_pivot.search.chain import Chain

@@ -7,9 +7,9 @@ from fairseq.sequence_generator import SequenceGenerator
 from support import dictionary, gradients, random_batch
 from torch.testing import assert_close
 
-from fairseq_pivot.leg import Pair, shifted
-from fairseq_pivot.network.stock import StockLeg
-from fairseq_pivot.network.transformer import TransformerLeg
+from fairseq_pivot.legs.fast.transformer import TransformerLeg
+from fairseq_pivot.legs.plain import StockLeg
+from fairseq_pivot.legs.protocol import Pair, shifted
 from fairseq_pivot.plugin.leg_model import StockModel
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.options import SearchOptions

@@ -9,7 +9,7 @@ import pytest
 import torch
 from support import random_batch, random_model, stock_outputs
 
-from fairseq_pivot.leg import pad
+from fairseq_pivot.legs.protocol import pad
 from fairseq_pivot.search.chain import Chain
 from fairseq_pivot.search.combination import Combination
 from fairseq_pivot.search.options import SearchOptions

@@ -1,0 +1,1 @@
+"""Everything that is stored on disk, and the conversions between those formats."""

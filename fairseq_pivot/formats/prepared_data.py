@@ -1,0 +1,66 @@
+"""The folder that `fairseq-pivot prepare` writes, as its manifest describes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from fairseq_pivot.formats.manifest import FolderFormat, Manifest
+from fairseq_pivot.triangle import CorpusName, Triangle
+
+# The split that teaches copying, which is added to `train`. fairseq's own name for such a split,
+# `train1`, would crash its translation task.
+COPYING_SPLIT = "copying"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusSize:
+    pairs: int
+    tokens: int  # on the longer side of each pair
+    long_source: int  # the tokens that only one source sentence in a thousand exceeds
+
+
+class CleaningLimits(NamedTuple):
+    max_length: int = 100
+    max_ratio: float = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class VocabularyOrigin:
+    """The model whose vocabularies `prepare --like` took. The fields are those of its manifest."""
+
+    longest: int
+    copies: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedManifest(Manifest):
+    languages: Triangle
+    train: dict[CorpusName, CorpusSize]  # the bridge may be absent
+    valid: dict[CorpusName, int]  # the number of validation pairs
+    subwords: bool  # false for vocabularies of whole words
+    # Version 1 has neither of these.
+    limits: CleaningLimits = CleaningLimits()  # noqa: RUF009
+    like: VocabularyOrigin | None = None
+
+
+PREPARED_DATA = FolderFormat(
+    manifest_name="prepared.json",
+    manifest_type=PreparedManifest,
+    version=2,
+    description="a folder made by fairseq-pivot prepare",
+)
+
+
+def read_unchecked(folder: Path) -> PreparedManifest:
+    """The manifest alone, without the time that reading every file takes."""
+    return PREPARED_DATA.read(folder, unchecked=("",))
+
+
+def corpus_folder(data: Path, languages: Sequence[str]) -> Path:
+    """Where a corpus lies: one whose dictionaries are its own has a subfolder `A-B`."""
+    listed = read_unchecked(data).files if PREPARED_DATA.is_in(data) else {}
+    for source, target in (languages, languages[::-1]):
+        if f"{source}-{target}/dict.{source}.txt" in listed:
+            return data / f"{source}-{target}"
+    return data

@@ -1,0 +1,1 @@
+"""A leg is one translator. This package has what every leg offers, and each kind of leg."""

@@ -1,0 +1,1 @@
+"""Faster computations of the models that the plugin recognises. None needs fairseq."""

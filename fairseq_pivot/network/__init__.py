@@ -1,1 +1,0 @@
-"""The attention LSTM: tensors in, tensors out, under the parameter names of fairseq's LSTM."""
