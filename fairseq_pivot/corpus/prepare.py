@@ -1,5 +1,6 @@
 """`fairseq-pivot prepare`: read, clean, learn vocabularies, and write a data folder."""
 
+import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -77,6 +78,7 @@ def prepare(request: Request, out: Path, say: Say) -> None:
             "train": sizes,
             "valid": {n: len(held["valid"].get(own, ())) for n, own in request.sides.items()},
         }
+        shutil.rmtree(scratch)
         writer.finish(content)
 
 

@@ -1,6 +1,5 @@
 """The text of a prepared folder, read back from its ids; and more pairs in its vocabularies."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +11,15 @@ from fairseq_pivot.corpus import vocabularies
 from fairseq_pivot.corpus.binarise import binarise_training
 from fairseq_pivot.corpus.cleaning import Pairs
 from fairseq_pivot.corpus.readers import Row
-from fairseq_pivot.formats.prepared_data import PREPARED_DATA, corpus_folder
+from fairseq_pivot.formats.prepared_data import (
+    HELD_OUT_SPLITS,
+    PREPARED_DATA,
+    corpus_folder,
+    held_out_text_name,
+)
 from fairseq_pivot.text.codec import Codec
 from fairseq_pivot.text.vocabulary_files import VocabularyFiles
+from fairseq_pivot.triangle import Direction
 
 
 class Prepared:
@@ -33,6 +38,19 @@ class Prepared:
             for sentences, codec in self._open(split, tuple(languages))
         ]
         return list(zip(*sides, strict=True))
+
+    def held_out(self, split: str, direction: Direction) -> list[Row]:
+        """The validation or test pairs, with every word as it was written.
+
+        Folders of versions 1 and 2 kept only ids, so there an unknown word is `MASK`.
+        """
+        stored_direction = self.languages.corpora[self.languages.corpus_for(direction)]
+        name = held_out_text_name(split, stored_direction)
+        if name not in self.manifest.files:
+            return self.rows(split, direction)
+        lines = (self.folder / name).read_text("utf-8").splitlines()
+        rows = [tuple(line.split("\t")) for line in lines]
+        return rows if direction == stored_direction else [row[::-1] for row in rows]
 
     def _open(self, split: str, languages: tuple[str, ...]) -> list[tuple[Any, Codec]]:
         """Once only, since fairseq reads a whole corpus as it opens it."""
@@ -61,9 +79,9 @@ class Prepared:
 
     def _held_out(self) -> dict[str, set[str]]:
         sentences = defaultdict(set)
-        for split in ("valid", "test"):
-            for languages in itertools.combinations(self.languages, 2):
-                for row in self.rows(split, languages):
-                    for language, text in zip(languages, row, strict=True):
+        for split in HELD_OUT_SPLITS:
+            for direction in self.languages.corpora.values():
+                for row in self.held_out(split, direction):
+                    for language, text in zip(direction, row, strict=True):
                         sentences[language].add(text)
         return sentences

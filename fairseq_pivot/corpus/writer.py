@@ -12,8 +12,9 @@ from fairseq_pivot.corpus.cleaning import Pairs
 from fairseq_pivot.corpus.readers import Row
 from fairseq_pivot.formats.manifest import checked
 from fairseq_pivot.formats.model_folder import StoredModel
-from fairseq_pivot.formats.prepared_data import PREPARED_DATA, PreparedManifest
+from fairseq_pivot.formats.prepared_data import PREPARED_DATA, PreparedManifest, held_out_text_name
 from fairseq_pivot.text.codec import Codec, write_dictionary
+from fairseq_pivot.triangle import Direction
 
 Languages = tuple[str, str]
 
@@ -61,6 +62,10 @@ class Writer:
     def write_held_out(self, split: str, languages: Languages, rows: Sequence[Row]) -> None:
         folder, codecs = self._place(languages)
         binarise(rows, folder / f"{split}.{'-'.join(languages)}", codecs)
+        if rows:
+            path = self._folder / held_out_text_name(split, Direction(*languages))
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes("".join(f"{source}\t{target}\n" for source, target in rows).encode())
 
     def finish(self, content: dict[str, Any]) -> None:
         """Write the new vocabularies, and then the manifest."""
@@ -69,8 +74,7 @@ class Writer:
             write_dictionary(self._folder / f"dict.{code}.txt", codec.symbols, counts.tolist())
             if codec.subwords:
                 (self._folder / f"spm.{code}.model").write_bytes(codec.subwords)
-        folders = self._folder, *(folder for folder, _ in self._apart.values())
-        files = (path for folder in folders for path in folder.iterdir() if path.is_file())
+        files = (path for path in self._folder.rglob("*") if path.is_file())
         content = content | {"subwords": any(own.subwords for own in self._codecs.values())}
         manifest = checked(content, PreparedManifest, self._folder)
         PREPARED_DATA.write(

@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_pivot.formats.manifest import FolderFormat, Manifest
-from fairseq_pivot.triangle import CorpusName, Triangle
+from fairseq_pivot.triangle import CorpusName, Direction, Triangle
 
 # The split that teaches copying, which is added to `train`. fairseq's own name for such a split,
 # `train1`, would crash its translation task.
 COPYING_SPLIT = "copying"
+HELD_OUT_SPLITS = ("valid", "test")
+# Every pair that was left out, with its origin and the reason. Versions 1 and 2 have no such list.
+DROPPED_PAIRS = "dropped.tsv"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,9 +50,17 @@ class PreparedManifest(Manifest):
 PREPARED_DATA = FolderFormat(
     manifest_name="prepared.json",
     manifest_type=PreparedManifest,
-    version=2,
+    version=3,
     description="a folder made by fairseq-pivot prepare",
 )
+
+
+def held_out_text_name(split: str, stored_direction: Direction) -> str:
+    """The file with a line for each held-out pair, and a tab between its two sides.
+
+    Ids cannot give back a word that the vocabulary lacks. Versions 1 and 2 have only the ids.
+    """
+    return f"held-out/{split}.{stored_direction}.tsv"
 
 
 def read_unchecked(folder: Path) -> PreparedManifest:

@@ -7,7 +7,9 @@ import pytest
 from fairseq.data import Dictionary, data_utils
 from support import PLUGIN, TINY, logged, refusal, succeeds, train, write_lines
 
+from fairseq_pivot.corpus.prepared import Prepared
 from fairseq_pivot.errors import UserError
+from fairseq_pivot.triangle import Direction
 
 
 def stored(folder, split, pair):
@@ -150,3 +152,19 @@ def test_copying_exercises_join_training_and_leave_the_translation_task_working(
     ]:
         log = train(data, tmp_path / name, *flags, updates=1, task=(*task, *TINY))
         assert logged(log, "train_bsz")[0]["train_bsz"] == sentences
+
+
+def test_held_out_text_keeps_the_words_that_the_vocabulary_lacks(tmp_path):
+    unknown = ("Satz Quispe", "phrase Quispe")
+    valid = table(tmp_path / "valid.tsv", "de-fr", [unknown])
+    first, second = numbered("Satz", "sentence", 3), numbered("sentence", "phrase", 3)
+    succeeds(*command(tmp_path, first, second, "--words", "--valid", valid))
+    data = Prepared(tmp_path / "data")
+    assert data.held_out("valid", Direction("de", "fr")) == [unknown]
+    assert data.held_out("valid", Direction("fr", "de")) == [unknown[::-1]]
+    assert data.held_out("test", Direction("de", "fr")) == []
+
+    synthetic = table(tmp_path / "synthetic.tsv", "de-fr", [unknown, ("Satz 1", "phrase 1")])
+    (tmp_path / "more").mkdir()
+    pairs = data.write_more([str(synthetic)], Direction("de", "fr"), tmp_path / "more")
+    assert (pairs.count, pairs.dropped) == (1, {"also in validation or test": 1})
