@@ -28,6 +28,8 @@ def staged(path: Path) -> Iterator[Path]:
     _remove(partial)
     try:
         yield partial
+        if path.exists():
+            shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         _remove(partial)
