@@ -18,7 +18,7 @@ from updates import trainer_for
 from workload import Workload
 
 from fairseq_pivot.legs.fast import products
-from fairseq_pivot.legs.fast.precision import cpu_has_bfloat16
+from fairseq_pivot.legs.fast.support import cpu_has_bfloat16
 
 
 def imitate_bfloat16() -> None:

@@ -4,18 +4,9 @@ import torch
 from torch import Tensor
 
 from fairseq_pivot.errors import UserError
+from fairseq_pivot.legs.fast.support import cpu_has_bfloat16, cpu_has_int8
 
 PRECISIONS = ("auto", "float32", "bfloat16")
-
-
-def cpu_has_bfloat16() -> bool:
-    """Whether bfloat16 products are native. Emulated ones are slower than float32."""
-    return torch.cpu._is_avx512_bf16_supported()
-
-
-def cpu_has_int8() -> bool:
-    """Without VNNI, torch multiplies integers in a plain loop."""
-    return torch.cpu._is_vnni_supported() and torch.backends.mkldnn.is_available()
 
 
 def product_dtype(precision: str, weight: Tensor) -> torch.dtype:

@@ -1,7 +1,7 @@
 """Matrix products, each by the library that is fastest for it on this CPU."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,22 +10,14 @@ from torch.nn import functional
 
 from fairseq_pivot.legs.fast.int8 import Int8Product
 from fairseq_pivot.legs.fast.precision import value_dtype
+from fairseq_pivot.legs.fast.support import has_onednn
 
 _AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _TINY = 400_000  # multiplications that take less time than the call to oneDNN
 
 
-@cache
-def _onednn_dtypes() -> tuple[torch.dtype, ...]:
-    if not torch.backends.mkldnn.is_available():
-        return ()
-    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        return torch.float32, torch.bfloat16
-    return (torch.float32,)
-
-
 def _on_onednn(matrix: Tensor) -> bool:
-    return matrix.is_cpu and matrix.dtype in _onednn_dtypes()
+    return matrix.is_cpu and has_onednn(matrix.dtype)
 
 
 def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
