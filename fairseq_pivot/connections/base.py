@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -12,6 +12,8 @@ from fairseq_pivot.search.cascade import Cascade
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.text.handover import Handover
 
+SharedIds = tuple[Tensor, Tensor]  # each leg's ids for the pivot words that both have
+
 
 @dataclass(frozen=True)
 class Legs:
@@ -20,7 +22,7 @@ class Legs:
     source_pivot: Leg
     pivot_target: Leg
     handover: Handover
-    shared_ids: tuple[Tensor, Tensor]  # each leg's ids for the pivot words that both have
+    shared_ids: SharedIds
 
     @property
     def cascade(self) -> Cascade:
@@ -42,17 +44,21 @@ class Update(NamedTuple):
     pivot_search: SearchOptions  # how to find the pivots that stand for all of them
 
 
-class Connection(NamedTuple):
-    """`penalty` gives -R for one batch, in nats; it is added to the legs' summed losses."""
-
-    penalty: Callable[[Update], Tensor] | None
-    needs_bridge: bool = False
-    compares_embeddings: bool = False
-
-
-# `hard` has no term: the model makes equation 12 true by sharing the vectors.
-_CONNECTIONS = {"none": Connection(None), "hard": Connection(None, compares_embeddings=True)}
 Penalty = Callable[[Update], Tensor]
+# Given the first leg's model, the second leg's, and each one's ids for the words that both have.
+Tie = Callable[[Any, Any, SharedIds], None]
+
+
+class Connection(NamedTuple):
+    """What joins the two legs: a term of the loss, weights that they share, or nothing."""
+
+    penalty: Penalty | None = None  # -R for one batch, in nats; added to the legs' summed losses
+    needs_bridge: bool = False
+    compares_embeddings: bool = False  # then both legs' pivot embeddings must have one size
+    tie: Tie | None = None  # called once, when the joint model is built
+
+
+_CONNECTIONS = {"none": Connection(), "hard": Connection(compares_embeddings=True)}
 
 
 def register_connection(
@@ -61,12 +67,34 @@ def register_connection(
     """Make the decorated penalty available as `--connection NAME`."""
 
     def register(penalty: Penalty) -> Penalty:
-        if name in _CONNECTIONS:
-            raise ValueError(f"a connection named {name!r} is registered already")
-        _CONNECTIONS[name] = Connection(penalty, needs_bridge, compares_embeddings)
+        _add(
+            name,
+            Connection(penalty, needs_bridge=needs_bridge, compares_embeddings=compares_embeddings),
+        )
         return penalty
 
     return register
+
+
+def register_tie(name: str, *, compares_embeddings: bool = False) -> Callable[[Tie], Tie]:
+    """Make the decorated function, which shares weights between the legs, `--connection NAME`.
+
+    Such a connection adds nothing to the loss.
+    """
+
+    def register(tie: Tie) -> Tie:
+        if name == "hard" and not _CONNECTIONS[name].tie:
+            del _CONNECTIONS[name]
+        _add(name, Connection(tie=tie, compares_embeddings=compares_embeddings))
+        return tie
+
+    return register
+
+
+def _add(name: str, connection: Connection) -> None:
+    if name in _CONNECTIONS:
+        raise ValueError(f"a connection named {name!r} is registered already")
+    _CONNECTIONS[name] = connection
 
 
 def connection_named(name: str) -> Connection:
