@@ -58,6 +58,13 @@ def from_checkpoints(checkpoints: Sequence[Path], sources: Sources) -> StoredMod
     return StoredModel([legs], longest, prepared / "words.json", copies=taught)
 
 
+def halves_fit(first: Path, second: Path) -> bool:
+    """Whether the decoder of `second`'s last leg can read the encoder of `first`'s first leg."""
+    encoder = legs_in(read_checkpoint(str(first)), str(first))[0]
+    decoder = legs_in(read_checkpoint(str(second)), str(second))[-1]
+    return architectures.of_parts(encoder.architecture, decoder.architecture) is not None
+
+
 def _legs(path: Path, first_place: int, sources: Sources) -> Iterator[StoredLeg]:
     state = read_checkpoint(str(path))
     task, legs = config_of(state, "task"), legs_in(state, str(path))
