@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from fairseq_pivot.cli import options
-from fairseq_pivot.synthesis import METHODS
+from fairseq_pivot.synthesis import METHODS, SynthesisSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,9 +35,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from fairseq_pivot.corpus.prepared import Prepared
     from fairseq_pivot.formats.model_folder import read_model
-    from fairseq_pivot.synthesis.synthesize import Request, synthesize
+    from fairseq_pivot.synthesis.synthesize import synthesize
 
     model, data = read_model(args.model), Prepared(args.data)
-    request = Request(args.method, args.beam, args.sample, args.seed, args.shard, args.precision)
-    print(synthesize(model, data, request, args.out, args.drop_worst, args.device))
+    settings = SynthesisSettings(
+        args.method,
+        beam=args.beam,
+        sample=args.sample,
+        seed=args.seed,
+        shard=args.shard,
+        precision=args.precision,
+    )
+    summary = synthesize(
+        model, data, settings, args.out, drop_worst=args.drop_worst, device=args.device
+    )
+    print(summary)
     print("wrote", ", ".join(f"{args.out}.{language}" for language in data.languages))

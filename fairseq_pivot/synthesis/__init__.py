@@ -1,20 +1,44 @@
 """Source–target pairs from the corpora of the two legs (Huck and Ney, 2012)."""
 
-from typing import NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
-from fairseq_pivot.triangle import CorpusName
+from fairseq_pivot.triangle import Direction, Triangle
+
+Role = Literal["source", "pivot", "target"]
 
 
-class Method(NamedTuple):
-    """Languages by their place: 0 is the source, 1 the pivot and 2 the target."""
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """One side of a corpus is translated into the language that the corpus lacks."""
 
-    corpus: CorpusName
-    read: int  # the side of the corpus to translate
-    written: int  # the language that the corpus lacks
+    translated: Role
+    other_side: Role
+    into: Role
+
+    def translator(self, languages: Triangle) -> Direction:
+        return Direction(getattr(languages, self.translated), getattr(languages, self.into))
+
+    def corpus(self, languages: Triangle) -> Direction:
+        """Its two languages, with the side to translate first."""
+        return Direction(getattr(languages, self.translated), getattr(languages, self.other_side))
 
 
 METHODS = {
-    "source": Method("pivot_target", 1, 0),
-    "target": Method("source_pivot", 1, 2),
-    "non-pivot": Method("pivot_target", 2, 0),
+    "source": Method(translated="pivot", other_side="target", into="source"),
+    "target": Method(translated="pivot", other_side="source", into="target"),
+    "non-pivot": Method(translated="target", other_side="pivot", into="source"),
 }
+
+
+@dataclass(frozen=True)
+class SynthesisSettings:
+    """All that decides the translations. An interrupted job continues only with the same."""
+
+    method: str  # a key of METHODS
+    _: KW_ONLY
+    beam: int = 5
+    sample: int | None = None  # draw each token from this many of the likeliest, or 0 for all
+    seed: int = 1
+    shard: tuple[int, int] = (0, 1)  # which part, counted from 0, of how many
+    precision: str = "auto"

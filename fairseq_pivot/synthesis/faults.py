@@ -9,29 +9,38 @@ from fairseq_pivot.corpus.cleaning import mismatch
 from fairseq_pivot.inference.segments import Segment
 from fairseq_pivot.text.spans import SPANS
 
-_MAX_RATIO = 1.6
-# Three times in a row: a word or a phrase, or some letters inside a word.
-_LOOP = regex.compile(r"\b(\p{L}.{0,60}?)(\W+)\1\2\1\b|(\p{L}{2,12}?)\3\3", regex.IGNORECASE)
+_MAX_LENGTH_RATIO = 1.6
+_LOOP = regex.compile(
+    r"""
+    \b (?P<phrase>\p{L}.{0,60}?) (?P<gap>\W+) (?P=phrase) (?P=gap) (?P=phrase) \b
+    | (?P<letters>\p{L}{2,12}?) (?P=letters) (?P=letters)
+    """,
+    regex.IGNORECASE | regex.VERBOSE,
+)
 
 
-def copies_words(parts: Sequence[Segment]) -> bool:
+def copies_words(segments: Sequence[Segment]) -> bool:
     """Whether the model would pass a word through untranslated, as it does numbers and URLs."""
-    copies = (SPANS.sub("", text) for part in parts for text in part.copies.values())
-    return any(character.isalpha() for text in copies for character in text)
+    for segment in segments:
+        for copied_text in segment.copies.values():
+            if any(character.isalpha() for character in SPANS.sub("", copied_text)):
+                return True
+    return False
 
 
 def fault(text: str, translation: str, usual_ratio: float) -> str | None:
     if _LOOP.search(translation) and not _LOOP.search(text):
         return "loops"
-    if not translation or mismatch((text, translation), usual_ratio) > _MAX_RATIO:
+    if not translation or mismatch((text, translation), usual_ratio) > _MAX_LENGTH_RATIO:
         return "mismatched in length"
     return None
 
 
 def lowest(scores: Counter[float], share: float) -> Counter[float]:
-    """How many to drop of each score."""
-    left, dropped = int(share * scores.total()), Counter[float]()
+    """How many pairs of each score make up the lowest `share` of them all."""
+    still_to_drop = int(share * scores.total())
+    dropped: Counter[float] = Counter()
     for score in sorted(scores):
-        dropped[score] = min(left, scores[score])
-        left -= dropped[score]
+        dropped[score] = min(still_to_drop, scores[score])
+        still_to_drop -= dropped[score]
     return dropped

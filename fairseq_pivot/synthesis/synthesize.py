@@ -1,17 +1,12 @@
 """`fairseq-pivot synthesize`: translate a corpus block by block, then join what is kept."""
 
 import contextlib
-import hashlib
-import itertools
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
-from tqdm import tqdm
 
 from fairseq_pivot.corpus.cleaning import kept_and_dropped, usual_ratio
 from fairseq_pivot.corpus.prepared import Prepared
@@ -19,143 +14,133 @@ from fairseq_pivot.corpus.readers import Row
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.model_folder import StoredModel
 from fairseq_pivot.inference.translator import Translator
+from fairseq_pivot.progress import progress
 from fairseq_pivot.search.options import SearchOptions
-from fairseq_pivot.storage import locked, read_json, refuse_newer, staged, write_json
-from fairseq_pivot.synthesis import METHODS
+from fairseq_pivot.storage import locked, staged
+from fairseq_pivot.synthesis import METHODS, SynthesisSettings
 from fairseq_pivot.synthesis.faults import copies_words, fault, lowest
+from fairseq_pivot.synthesis.unfinished import Block, Triple, claim
 from fairseq_pivot.text.spans import MASK
+from fairseq_pivot.triangle import Direction
 
-_BLOCK = 2000  # pairs; an interruption loses at most one block
-_VERSION = 1
+_BLOCK_PAIRS = 2000  # an interruption loses at most one block
 
-
-@dataclass(frozen=True)
-class Request:
-    method: str
-    beam: int = 5
-    sample: int | None = None  # draw each token from this many of the likeliest, or 0 for all
-    seed: int = 1
-    shard: tuple[int, int] = (0, 1)
-    precision: str = "auto"
+Request = SynthesisSettings
 
 
 def synthesize(
     model: StoredModel,
     data: Prepared,
-    request: Request,
+    settings: SynthesisSettings,
     out: Path,
     drop_worst: float = 0,
     device: str | None = None,
 ) -> str:
-    """Write `out.LANGUAGE` for all three languages, and say what was kept and dropped."""
-    method, languages = METHODS[request.method], data.languages
-    read, written = languages[method.read], languages[method.written]
-    (other,) = set(languages) - {read, written}
-    if not (own := model.between(read, written)):
-        raise UserError(
-            f"--method {request.method} needs a model from {read} to {written}: train one with "
-            f"--direction {read}-{written}" + ", or name any cascade" * (request.method == "target")
-        )
+    """Write `out.LANGUAGE` for all three languages, and return what was kept and dropped."""
     if not 0 <= drop_worst < 1:
         raise UserError("--drop-worst is a share, from 0 to below 1")
-    translator = Translator(own, device, request.precision)
-    options = SearchOptions(request.beam)
-    if request.sample is not None:
-        options = SearchOptions(1, sampling=True, sampling_topk=request.sample)
-    translator.search([], options)  # so that bad options are refused before anything is written
+    method = METHODS[settings.method]
+    corpus, direction = method.corpus(data.languages), method.translator(data.languages)
+    model = _part_that_translates(model, direction, settings.method)
+    translator = Translator(model, device, settings.precision)
+    search = _search_options(settings)
+    translator.search([], search)  # so that bad options are refused before anything is written
 
-    work = Path(f"{out}.unfinished")
-    paths = [Path(f"{out}.{language}") for language in (read, other, written)]
-    if not work.exists() and (there := next(filter(Path.exists, paths), None)):
-        raise UserError(f"{there} exists already: choose another --out, or remove it")
-    with locked(work, f"another run is writing {out} now"):
-        job = {"data": data.manifest.files, "model": _digest(own), **asdict(request)}
-        _claim(work, job | {"shard": list(request.shard)})
-        starts = _starts(data.manifest.train[method.corpus].pairs, *request.shard)
-        blocks = [work / f"{start}.json" for start in starts]
-        for start, block in zip(
-            tqdm(starts, f"{read}-{written}", unit="block", leave=False, disable=None),
-            blocks,
-            strict=True,
-        ):
-            if not block.exists():
-                rows = data.rows("train", (read, other), slice(start, start + _BLOCK))
-                torch.manual_seed(hash((request.seed, start)) % 2**32)
-                write_json(block, _translate(translator, rows, options))
-        summary = _join(blocks, paths, drop_worst)
-        shutil.rmtree(work)
+    unfinished = Path(f"{out}.unfinished")
+    outputs = [Path(f"{out}.{language}") for language in (*corpus, direction.target)]
+    for output in outputs:
+        if output.exists() and not unfinished.exists():
+            raise UserError(f"{output} exists already: choose another --out, or remove it")
+
+    with locked(unfinished, f"another run is writing {out} now"):
+        claim(unfinished, model, data.manifest.files, settings)
+        pairs = data.manifest.train[data.languages.corpus_for(corpus)].pairs
+        blocks = {unfinished / f"{span.start}.json": span for span in _spans(pairs, settings.shard)}
+        total = sum(len(span) for span in blocks.values())
+        done = sum(len(span) for path, span in blocks.items() if path.exists())
+        with progress(f"translating {direction}", total=total, done=done, unit=" pairs") as advance:
+            for path, span in blocks.items():
+                if not path.exists():
+                    rows = data.rows("train", corpus, slice(span.start, span.stop))
+                    torch.manual_seed(hash((settings.seed, span.start)) % 2**32)
+                    _translate(translator, rows, search).write(path)
+                    advance(len(span))
+        summary = _join(list(blocks), outputs, drop_worst)
+        shutil.rmtree(unfinished)
     return summary
 
 
-def _digest(model: StoredModel) -> str:
-    digest = hashlib.sha256(repr(list(model.weights)).encode())
-    for leg in itertools.chain.from_iterable(model.routes):
-        for name in sorted(leg.weights):
-            digest.update(leg.weights[name].float().contiguous().numpy().data)
-    return digest.hexdigest()
+def _part_that_translates(model: StoredModel, direction: Direction, method: str) -> StoredModel:
+    if part := model.between(direction.source, direction.target):
+        return part
+    alternative = ", or name any cascade" if method == "target" else ""
+    raise UserError(
+        f"--method {method} needs a model from {direction.source} to {direction.target}: "
+        f"train one with --direction {direction}{alternative}"
+    )
 
 
-def _claim(work: Path, job: dict[str, Any]) -> None:
-    path = work / "job.json"
-    if not path.exists():
-        return write_json(path, {"version": _VERSION, **job})
-    begun = read_json(path)
-    refuse_newer(path, begun["version"], _VERSION)
-    if changed := [key for key, value in job.items() if begun[key] != value]:
-        raise UserError(
-            f"{work} was begun with another {' and '.join(changed)}: repeat the first command to "
-            "continue it, or remove it"
-        )
-    return None
+def _search_options(settings: SynthesisSettings) -> SearchOptions:
+    if settings.sample is None:
+        return SearchOptions(beam=settings.beam)
+    return SearchOptions(beam=1, sampling=True, sampling_topk=settings.sample)
 
 
-def _starts(pairs: int, shard: int, shards: int) -> range:
-    """Shards take whole blocks, so that together they do exactly what one run would."""
-    starts = range(0, pairs, _BLOCK)
-    return starts[len(starts) * shard // shards : len(starts) * (shard + 1) // shards]
-
-
-def _translate(
-    translator: Translator, rows: Sequence[Row], options: SearchOptions
-) -> dict[str, Any]:
-    usable = [
-        (row, parts)
-        for row in rows
-        if MASK not in "".join(row) and not copies_words(parts := translator.segments(row[0]))
+def _spans(pairs: int, shard: tuple[int, int]) -> list[range]:
+    """The pairs of each block. Shards take whole blocks, so together they do what one run would."""
+    part, parts = shard
+    spans = [
+        range(start, min(start + _BLOCK_PAIRS, pairs)) for start in range(0, pairs, _BLOCK_PAIRS)
     ]
-    found = [own[0] for own in translator.search([parts for _, parts in usable], options)]
-    triples = [(*row, own.text) for (row, _), own in zip(usable, found, strict=True)]
-    usual = usual_ratio([(text, translation) for text, _, translation in triples])
-    kept, dropped = [], Counter({"with unknown words": len(rows) - len(usable)})
-    for triple, own in zip(triples, found, strict=True):
-        if why := fault(triple[0], own.text, usual):
-            dropped[why] += 1
+    return spans[len(spans) * part // parts : len(spans) * (part + 1) // parts]
+
+
+def _translate(translator: Translator, rows: Sequence[Row], search: SearchOptions) -> Block:
+    usable_rows, segments_by_row = [], []
+    for text, other_side in rows:
+        segments = translator.segments(text)
+        if MASK not in text + other_side and not copies_words(segments):
+            usable_rows.append((text, other_side))
+            segments_by_row.append(segments)
+    best = [candidates[0] for candidates in translator.search(segments_by_row, search)]
+    translated = list(zip(usable_rows, best, strict=True))
+    ratio = usual_ratio([(text, translation.text) for (text, _), translation in translated])
+
+    kept = []
+    dropped = Counter({"with unknown words": len(rows) - len(usable_rows)})
+    for (text, other_side), translation in translated:
+        if reason := fault(text, translation.text, ratio):
+            dropped[reason] += 1
         else:
-            kept.append((round(own.score, 3), triple))
-    return {"kept": kept, "dropped": dropped}
+            kept.append((round(translation.score, 3), (text, other_side, translation.text)))
+    return Block(kept=kept, dropped=dropped)
 
 
-def _join(blocks: Sequence[Path], paths: Sequence[Path], drop_worst: float) -> str:
+def _join(block_paths: Sequence[Path], outputs: Sequence[Path], drop_worst: float) -> str:
+    """Two passes over the blocks, so that only one is in memory at a time."""
     scores: Counter[float] = Counter()
     dropped: Counter[str] = Counter()
-    for block in map(read_json, blocks):
-        scores.update(score for score, _ in block["kept"])
-        dropped.update(block["dropped"])
-    total, worst = scores.total() + dropped.total(), lowest(scores, drop_worst)
-    dropped["with the lowest scores"] = worst.total()
+    for block in map(Block.read, block_paths):
+        scores.update(score for score, _ in block.kept)
+        dropped.update(block.dropped)
+    worst_scores = lowest(scores, drop_worst)
+    dropped["with the lowest scores"] = worst_scores.total()
+    summary = kept_and_dropped(scores.total() - worst_scores.total(), dropped)
+
     with contextlib.ExitStack() as stack:
-        partials = [stack.enter_context(staged(path)) for path in paths]
+        partials = [stack.enter_context(staged(output)) for output in outputs]
         files = [stack.enter_context(partial.open("wb")) for partial in partials]
-        for triple in _kept(blocks, worst):
+        for triple in _triples_without(worst_scores, block_paths):
             for file, text in zip(files, triple, strict=True):
                 file.write(f"{text}\n".encode())
-    return kept_and_dropped(total - dropped.total(), dropped)
+    return summary
 
 
-def _kept(blocks: Sequence[Path], worst: Counter[float]) -> Iterator[Row]:
-    for block in map(read_json, blocks):
-        for score, triple in block["kept"]:
-            if worst[score]:
-                worst[score] -= 1
+def _triples_without(scores: Counter[float], block_paths: Sequence[Path]) -> Iterator[Triple]:
+    still_to_drop = scores.copy()
+    for block in map(Block.read, block_paths):
+        for score, triple in block.kept:
+            if still_to_drop[score]:
+                still_to_drop[score] -= 1
             else:
                 yield triple

@@ -22,8 +22,8 @@ def candidates(best_run):
 
 @pytest.fixture
 def make(candidates, prepared, tmp_path, monkeypatch):
-    """Target-side pairs in four blocks. Returns what was said, and the triples."""
-    monkeypatch.setattr(synthesize, "_BLOCK", 500)
+    """Target-side pairs in four blocks. Returns all that was printed, and the triples."""
+    monkeypatch.setattr(synthesize, "_BLOCK_PAIRS", 500)
 
     def run(name, *flags):
         command = "synthesize", candidates / "likelihood", prepared, "--method", "target"
@@ -31,7 +31,7 @@ def make(candidates, prepared, tmp_path, monkeypatch):
         if status:
             return errors, None
         sides = (lines_of(tmp_path / f"{name}.{language}") for language in ("es", "en", "fr"))
-        return said, list(zip(*sides, strict=True))
+        return errors + said, list(zip(*sides, strict=True))
 
     return run
 
@@ -39,7 +39,8 @@ def make(candidates, prepared, tmp_path, monkeypatch):
 def test_pairs_are_the_corpus_with_the_legs_translation(make, best_run, text, tmp_path):
     said, triples = make("all")
     assert f"kept {len(triples):,} of 2,000 pairs" in said and len(triples) > 1800
-    real = set(zip(*(lines_of(text / f"train.es-en.{own}") for own in ("es", "en")), strict=True))
+    assert "translating en-fr:  25% 500/2000" in said
+    real = set(zip(*(lines_of(text / f"train.es-en.{code}") for code in ("es", "en")), strict=True))
     assert {triple[:2] for triple in triples} <= real
     path = best_run[0] / "training/likelihood/checkpoint_best.pt"
     succeeds("export", path, "--stock", "--out", tmp_path / "legs")

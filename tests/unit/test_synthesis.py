@@ -27,16 +27,24 @@ def test_a_combination_finds_what_enumeration_does(seed):
     options = SearchOptions(beam=100, nbest=5, max_len_b=3)
     (routes,) = Combination(chains, weights).translate(source, SearchOptions(max_len_b=4), options)
 
-    words = [own for n in (1, 2, 3) for own in itertools.product((0, 3, 4, 5), repeat=n)]
-    targets = pad([np.array([*own, EOS]) for own in words])
-    read = zip((second, direct), (pad([routes[0].pivot.tokens]), source), weights, strict=True)
-    mixed = sum(w * stock_outputs(m, s.expand(len(words), -1), targets)[0] for m, s, w in read)
-    each = mixed.log_softmax(2).gather(2, targets[..., None])[..., 0]
-    scores = sorted(
-        ((each[i, : len(own) + 1].mean().item(), own) for i, own in enumerate(words)), reverse=True
-    )
-    assert [tuple(route.target.tokens[:-1]) for route in routes] == [own for _, own in scores[:5]]
-    assert routes[0].target.score == pytest.approx(scores[0][0], abs=1e-4)
+    sentences = [
+        (*words, EOS)
+        for length in (1, 2, 3)
+        for words in itertools.product((0, 3, 4, 5), repeat=length)
+    ]
+    targets = pad([np.array(sentence) for sentence in sentences])
+    pivot = pad([routes[0].pivot.tokens])
+    through_pivot, _ = stock_outputs(second, pivot.expand(len(sentences), -1), targets)
+    directly, _ = stock_outputs(direct, source.expand(len(sentences), -1), targets)
+    mixed = weights[0] * through_pivot + weights[1] * directly
+    token_scores = mixed.log_softmax(2).gather(2, targets[..., None])[..., 0]
+    scores = {
+        sentence: row[: len(sentence)].mean().item()
+        for sentence, row in zip(sentences, token_scores, strict=True)
+    }
+    ranked = sorted(scores, key=scores.get, reverse=True)
+    assert [tuple(route.target.tokens) for route in routes] == ranked[:5]
+    assert routes[0].target.score == pytest.approx(scores[ranked[0]], abs=1e-4)
 
 
 @pytest.mark.parametrize(
