@@ -1,11 +1,24 @@
 """Score models on test text, and say whether they differ by more than chance."""
 
 import argparse
+import json
+from collections.abc import Callable
 from pathlib import Path
 
 from fairseq_pivot.cli import options
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.storage import staged, write_json
+
+# How an earlier result is told from a file of the user's: see report.html and `Results.as_json`.
+_REPORT_MARK = b'<meta name="generator" content="fairseq-pivot evaluate">'
+_JSON_KEYS = {
+    "version",
+    "scores",
+    "signatures",
+    "error_propagation",
+    "reference_words_produced",
+    "unknown_words",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,23 +35,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    for path, mark in ((args.report, b"<!doctype html>"), (args.json, b'"signatures"')):
-        # A slip such as `--report test.fr` must not cost the user that file.
-        if path and path.exists() and not (path.is_file() and mark in (path.read_bytes() or mark)):
-            raise UserError(f"{path} exists already, and is not an earlier result: name another")
+    if args.report and args.json and args.report.resolve() == args.json.resolve():
+        raise UserError("--report and --json name the same file")
+    _refuse_users_file(args.report, _is_earlier_report)
+    _refuse_users_file(args.json, _is_earlier_json)
 
-    from fairseq_pivot.evaluation.results import Results
-    from fairseq_pivot.evaluation.systems import Decoding, run_trial
+    from fairseq_pivot.evaluation.results import measure
+    from fairseq_pivot.evaluation.systems import Decoding, run_experiment
+    from fairseq_pivot.evaluation.tables import tables
 
-    decoding = Decoding(args.beam, args.device, args.precision)
-    results = Results(run_trial(args.systems, args.test, args.langs, decoding), args.lowercase)
+    decoding = Decoding(beam=args.beam, device=args.device, precision=args.precision)
+    experiment = run_experiment(
+        args.systems, test=args.test, languages=args.langs, decoding=decoding
+    )
+    results = measure(experiment, lowercase=args.lowercase)
+    print("\n\n".join(table.as_text() for table in tables(results)), flush=True)
+    if args.json:
+        write_json(args.json, results.as_json())
+    if args.report:
+        from fairseq_pivot.evaluation.report import report
+
+        with staged(args.report) as partial:
+            partial.write_text(report(results), "utf-8")
+
+
+def _refuse_users_file(path: Path | None, is_earlier_result: Callable[[bytes], bool]) -> None:
+    """A slip such as `--report test.fr` must not cost the user that file."""
+    if path is None or not path.exists():
+        return
+    if path.is_file() and (path.stat().st_size == 0 or is_earlier_result(path.read_bytes())):
+        return
+    raise UserError(f"{path} exists already, and is not an earlier result: name another")
+
+
+def _is_earlier_report(content: bytes) -> bool:
+    head, _, _ = content.partition(b"<title>")
+    return head.startswith(b"<!doctype html>") and _REPORT_MARK in head
+
+
+def _is_earlier_json(content: bytes) -> bool:
     try:
-        print(results.as_text(), flush=True)
-    finally:  # a reader such as `head` may have left
-        if args.json:
-            write_json(args.json, results.as_json())
-        if args.report:
-            from fairseq_pivot.evaluation.report import report
-
-            with staged(args.report) as partial:
-                partial.write_text(report(results), "utf-8")
+        figures = json.loads(content)
+    except ValueError:
+        return False
+    return isinstance(figures, dict) and figures.keys() == _JSON_KEYS

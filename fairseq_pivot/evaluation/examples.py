@@ -1,19 +1,21 @@
 """Single sentences for the report: where systems differ, and what each leg attended to."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from sacrebleu.metrics.chrf import CHRF
 
 from fairseq_pivot.evaluation.results import Results
-from fairseq_pivot.evaluation.systems import System, Trial
+from fairseq_pivot.evaluation.systems import Experiment, System
 from fairseq_pivot.formats.model_folder import StoredLeg
 from fairseq_pivot.legs.protocol import pad
+from fairseq_pivot.triangle import Direction
 
-_SHOWN = 4
+_SENTENCES_IN_A_GROUP = 4
+_SENTENCES_WITH_ATTENTION = 3
+_CHARACTERS_THAT_FIT = 70  # in a sentence whose attention is drawn
 
 
 class Output(NamedTuple):
@@ -25,78 +27,87 @@ class Output(NamedTuple):
 
 class Sentence(NamedTuple):
     number: int
-    texts: dict[str, str]  # by language
+    texts: dict[str, str]  # the test text, by language
     outputs: list[Output]
 
 
-class Attention(NamedTuple):
+class SentenceGroup(NamedTuple):
+    title: str
+    sentences: list[Sentence]
+
+
+class AttentionMap(NamedTuple):
     read: list[str]
     written: list[str]
     weights: list[list[float]]  # a row for each written token
 
 
-def differences(results: Results) -> Iterator[tuple[str, list[Sentence]]]:
+class AttentionExamples(NamedTuple):
+    system: str
+    sentences: list[list[AttentionMap]]  # a map for each leg
+
+
+def differences(results: Results) -> Iterator[SentenceGroup]:
     """Where each system beats the first by most, and the reverse; of one system, its worst."""
-    trial, metric = results.trial, CHRF(lowercase=results.lowercase)
-    references = trial.text[trial.ends[1]]
-    chrf = {}
-    for name, system in trial.systems.items():
-        pairs = zip(system.outputs[trial.ends], references, strict=True)
-        chrf[name] = np.array([metric.sentence_score(text, [own]).score for text, own in pairs])
+    experiment, metric = results.experiment, results.end_to_end.metrics["chrF"]
+    chrf = {
+        name: np.array([metric.score(sentence) for sentence in counts["chrF"]])
+        for name, counts in results.end_to_end.counts.items()
+    }
 
-    def sentences(ranking: np.ndarray, *names: str) -> list[Sentence]:
-        return [
-            Sentence(
-                index + 1,
-                {language: lines[index] for language, lines in trial.text.items()},
-                [_output(trial, name, index, chrf[name][index]) for name in names],
-            )
-            for index in (-ranking).argsort(kind="stable")[:_SHOWN].tolist()
-            if ranking[index] > 0
-        ]
+    def sentence(index: int, names: Sequence[str]) -> Sentence:
+        outputs = []
+        for name in names:
+            _, *pivots, text = _texts_on_the_way(experiment, experiment.systems[name], index)
+            outputs.append(Output(name, pivots[0] if pivots else None, text, chrf[name][index]))
+        texts = {language: lines[index] for language, lines in experiment.text.items()}
+        return Sentence(index + 1, texts, outputs)
 
-    first, *others = chrf
+    def largest(gaps: np.ndarray, names: Sequence[str]) -> list[Sentence]:
+        indices = (-gaps).argsort(kind="stable")[:_SENTENCES_IN_A_GROUP].tolist()
+        return [sentence(index, names) for index in indices if gaps[index] > 0]
+
+    first, *others = experiment.systems
     if not others:
-        yield f"The weakest of {first}", sentences(100 - chrf[first], first)
+        has_reference = np.array([bool(reference) for reference in experiment.references])
+        shortfall = np.where(has_reference, 100 - chrf[first], 0)
+        yield SentenceGroup(f"The weakest of {first}", largest(shortfall, [first]))
     for other in others:
         for better, worse in ((other, first), (first, other)):
-            yield f"{better} beats {worse}", sentences(chrf[better] - chrf[worse], first, other)
+            sentences = largest(chrf[better] - chrf[worse], [first, other])
+            yield SentenceGroup(f"{better} beats {worse}", sentences)
 
 
-def _output(trial: Trial, name: str, index: int, chrf: float) -> Output:
-    texts = _route(trial, trial.systems[name], index)
-    return Output(name, texts[1] if texts[2:] else None, texts[-1], chrf)
-
-
-def _route(trial: Trial, system: System, index: int) -> list[str]:
+def _texts_on_the_way(experiment: Experiment, system: System, index: int) -> list[str]:
     """A sentence in each language that the system took it through."""
-    source, *later = system.model.languages if system.model else trial.ends
-    return [trial.text[source][index], *(system.outputs[source, own][index] for own in later)]
+    source, *later_languages = system.model.languages if system.model else experiment.direction
+    translations = [system.outputs[Direction(source, code)][index] for code in later_languages]
+    return [experiment.sources[index], *translations]
 
 
-def attention(trial: Trial) -> tuple[str, list[list[Attention]]] | None:
-    """Of the first cascade, or else the first model, on three sentences that fit the page."""
-    models = [(name, own, own.model) for name, own in trial.systems.items() if own.model]
+def attention(experiment: Experiment) -> AttentionExamples | None:
+    """Of the first cascade, or else the first model, on a few sentences that fit the page."""
+    models = {name: system.model for name, system in experiment.systems.items() if system.model}
     if not models:
         return None
-    name, system, model = max(models, key=lambda own: len(own[2].languages))
-    routes = (_route(trial, system, index) for index in range(len(trial.text[trial.ends[0]])))
-    fitting = (texts for texts in routes if all(0 < len(text) <= 70 for text in texts))
-    return name, [
-        [
-            _weights(leg, *pair)
-            for leg, pair in zip(model.routes[0], itertools.pairwise(texts), strict=True)
-        ]
-        for texts in itertools.islice(fitting, 3)
-    ]
+    name = max(models, key=lambda name: len(models[name].languages))
+    legs = models[name].routes[0]
+    sentences = []
+    for index in range(len(experiment.sources)):
+        texts = _texts_on_the_way(experiment, experiment.systems[name], index)
+        if all(0 < len(text) <= _CHARACTERS_THAT_FIT for text in texts):
+            steps = zip(legs, itertools.pairwise(texts), strict=True)
+            sentences.append([_attention_map(leg, read, written) for leg, (read, written) in steps])
+        if len(sentences) == _SENTENCES_WITH_ATTENTION:
+            break
+    return AttentionExamples(name, sentences) if sentences else None
 
 
 @torch.no_grad()
-def _weights(leg: StoredLeg, text: str, translation: str) -> Attention:
-    codecs = leg.source.codec(), leg.target.codec()
-    pieces = [
-        codec.pieces([own])[0] for codec, own in zip(codecs, (text, translation), strict=True)
-    ]
-    ids = (pad([codec.ids(own)]) for codec, own in zip(codecs, pieces, strict=True))
-    weights = leg.network(torch.device("cpu"), "float32").score(*ids).attention[0]
-    return Attention([*pieces[0], "</s>"], [*pieces[1], "</s>"], weights.tolist())
+def _attention_map(leg: StoredLeg, text: str, translation: str) -> AttentionMap:
+    source_codec, target_codec = leg.source.codec(), leg.target.codec()
+    (read,) = source_codec.pieces([text])
+    (written,) = target_codec.pieces([translation])
+    network = leg.network(torch.device("cpu"), "float32")
+    scored = network.score(pad([source_codec.ids(read)]), pad([target_codec.ids(written)]))
+    return AttentionMap([*read, "</s>"], [*written, "</s>"], scored.attention[0].tolist())

@@ -1,6 +1,6 @@
 """The test text, and what each system makes of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,73 +10,101 @@ from fairseq_pivot.formats.model_folder import StoredModel, read_model
 from fairseq_pivot.inference.translator import Translator
 from fairseq_pivot.text.lines import read_lines
 from fairseq_pivot.text.normalise import normalise
+from fairseq_pivot.triangle import Direction
 
-Direction = tuple[str, str]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Decoding:
     beam: int = 5
     device: str | None = None
     precision: str = "auto"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class System:
     path: Path
     model: StoredModel | None  # None for a file of translations
-    outputs: dict[Direction, list[str]]
+    outputs: dict[Direction, list[str]]  # source to target comes first, then any legs
 
 
-@dataclass(frozen=True)
-class Trial:
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """Some systems, run on one test text."""
+
     languages: Sequence[str]  # source, any pivot, target
     text: dict[str, list[str]]  # of each language that the test text has
     systems: dict[str, System]
 
     @property
-    def ends(self) -> Direction:
-        return self.languages[0], self.languages[-1]
+    def direction(self) -> Direction:
+        return _end_to_end(self.languages)
+
+    @property
+    def sources(self) -> list[str]:
+        return self.text[self.direction.source]
+
+    @property
+    def references(self) -> list[str]:
+        return self.text[self.direction.target]
 
 
-def run_trial(
-    paths: Sequence[Path], test: str, languages: Sequence[str] | None, decoding: Decoding
-) -> Trial:
+def arrows(languages: Iterable[str]) -> str:
+    return "→".join(languages)
+
+
+def run_experiment(
+    paths: Sequence[Path], *, test: str, languages: Sequence[str], decoding: Decoding
+) -> Experiment:
     """Everything is read and checked before anything is translated."""
+    for path in paths:
+        if not path.exists():
+            raise UserError(f"{path}: no such file or folder")
     models = {path: read_model(path) for path in paths if path.is_dir()}
-    languages = languages or max(
-        (model.languages for model in models.values()), key=len, default=()
-    )
+    if not languages and models:
+        languages = max((model.languages for model in models.values()), key=len)
     if len(languages) not in (2, 3):
         raise UserError("name the source, any pivot and the target, as in --langs de,en,fr")
-    ends, text = (languages[0], languages[-1]), read_held_out(test, languages)
+    direction = _end_to_end(languages)
     for path, model in models.items():
-        if (model.languages[0], model.languages[-1]) != ends:
-            raise UserError(f"{path} translates {'→'.join(model.languages)}, not {'→'.join(ends)}")
-    files = {path: _read_output(path, len(text[ends[0]])) for path in paths if path not in models}
+        if _end_to_end(model.languages) != direction:
+            raise UserError(f"{path} translates {arrows(model.languages)}, not {arrows(direction)}")
+    text = read_held_out(test, languages)
+    line_count = len(text[direction.source])
+    files = {path: _read_output(path, line_count) for path in paths if path not in models}
+
     systems = {}
-    for name, path in zip(_names(paths), paths, strict=True):
-        outputs = (
-            _translate(models[path], text, decoding) if path in models else {ends: files[path]}
-        )
-        systems[name] = System(path, models.get(path), outputs)
-    return Trial(languages, text, systems)
+    for name, path in zip(_short_names(paths), paths, strict=True):
+        if path in models:
+            outputs = _translate(models[path], text, decoding)
+        else:
+            outputs = {direction: files[path]}
+        systems[name] = System(path=path, model=models.get(path), outputs=outputs)
+    return Experiment(languages=languages, text=text, systems=systems)
 
 
-def _names(paths: Sequence[Path]) -> Iterator[str]:
-    """As short as keeps them apart."""
+def _end_to_end(languages: Sequence[str]) -> Direction:
+    return Direction(languages[0], languages[-1])
+
+
+def _short_names(paths: Sequence[Path]) -> Iterator[str]:
+    """The last part of each path, or as much more as keeps them apart."""
+    last_parts = [path.name for path in paths]
     for index, path in enumerate(paths):
-        is_unique = path.name and sum(other.name == path.name for other in paths) == 1
         repeats = paths[:index].count(path)
-        yield path.name if is_unique else str(path) + f" ({repeats + 1})" * bool(repeats)
+        if path.name and last_parts.count(path.name) == 1:
+            yield path.name
+        else:
+            yield f"{path} ({repeats + 1})" if repeats else str(path)
 
 
-def _read_output(path: Path, count: int) -> list[str]:
-    lines = list(map(normalise, read_lines(path)))
-    if len(lines) < count or any(lines[count:]):
-        hint = "; lines must end in LF" * (len(lines) == 1)
-        raise UserError(f"{path} has {len(lines):,} lines, but the test text has {count:,}{hint}")
-    return lines[:count]
+def _read_output(path: Path, line_count: int) -> list[str]:
+    lines = [normalise(line) for line in read_lines(path)]
+    if len(lines) < line_count or any(lines[line_count:]):
+        hint = "; lines must end in LF" if len(lines) == 1 else ""
+        raise UserError(
+            f"{path} has {len(lines):,} lines, but the test text has {line_count:,}{hint}"
+        )
+    return lines[:line_count]
 
 
 def _translate(
@@ -85,11 +113,11 @@ def _translate(
     """The first leg's output is the pivot that was used. The second leg reads the true one."""
     source, *pivots, target = model.languages
     translator = Translator(model, decoding.device, decoding.precision)
-    found = [own[0] for own in translator.candidates(text[source], decoding.beam)]
-    outputs = {(source, target): [own.text for own in found]}
+    best = [candidates[0] for candidates in translator.candidates(text[source], decoding.beam)]
+    outputs = {Direction(source, target): [translation.text for translation in best]}
     for pivot in pivots:
-        outputs[source, pivot] = [own.pivot or "" for own in found]
-        if pivot in text and (leg := model.between(pivot, target)):
-            translator = Translator(leg, decoding.device, decoding.precision)
-            outputs[pivot, target] = translator.translate(text[pivot], decoding.beam)
+        outputs[Direction(source, pivot)] = [translation.pivot or "" for translation in best]
+        if pivot in text and (second_leg := model.between(pivot, target)):
+            translator = Translator(second_leg, decoding.device, decoding.precision)
+            outputs[Direction(pivot, target)] = translator.translate(text[pivot], decoding.beam)
     return outputs

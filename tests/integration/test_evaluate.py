@@ -11,15 +11,26 @@ import pytest
 import sacrebleu
 from support import lines_of, process, refusal, succeeds, write_lines
 
+from fairseq_pivot.evaluation.plots import length_groups
+
+
+@pytest.fixture
+def command(tmp_path):
+    """To score one file of output."""
+    write_lines(tmp_path / "t.de", ["eins", "zwei"])
+    write_lines(tmp_path / "t.fr", ["Le chat voit le chien .", "Un chat dort ici ."])
+    write_lines(tmp_path / "a", ["Le chat voit le chien .", "Un chien dort ici ."])
+    return "evaluate", tmp_path / "a", "--test", tmp_path / "t", "--langs", "de,fr"
+
 
 def figures(folder, *args):
-    said = succeeds("evaluate", *args, "--json", folder / "out.json")
-    return said, json.loads((folder / "out.json").read_bytes())
+    printed = succeeds("evaluate", *args, "--json", folder / "out.json")
+    return printed, json.loads((folder / "out.json").read_bytes())
 
 
 def test_scores_are_sacrebleus_on_what_translate_prints(best_run, text, tmp_path):
     models = [best_run[0] / "training/candidates" / name for name in ("cascade", "direct")]
-    said, found = figures(tmp_path, *models, "--test", text / "valid")
+    printed, results = figures(tmp_path, *models, "--test", text / "valid")
     outputs = []
     for model in models:
         shown = succeeds("translate", model, "--show-pivot", "--input", text / "valid.es")
@@ -29,19 +40,19 @@ def test_scores_are_sacrebleus_on_what_translate_prints(best_run, text, tmp_path
     command = "sacrebleu", text / "valid.fr", "-i", tmp_path / "cascade", tmp_path / "direct"
     flags = "-m", "bleu", "chrf", "ter", "--paired-bs", "--format", "latex", "--width", 2
     stock = process(*command, *flags).stdout
-    for system in found["scores"]["es→fr"].values():
-        for own in system.values():
-            assert re.search(rf"{own['score']:.2f} \([^)]* {own['interval']:.2f}\)", stock)
-            assert own["p"] is None or f"p = {own['p']:.4f}" in stock
-    cascade, direct = (own["BLEU"] for own in found["scores"]["es→fr"].values())
-    assert f"{direct['score']:.2f} ± {direct['interval']:.2f}**" in said
-    assert "case:mixed|eff:no|tok:13a" in said
+    for system in results["scores"]["es→fr"].values():
+        for score in (system["BLEU"], system["chrF"], system["TER"]):
+            assert re.search(rf"{score['score']:.2f} \([^)]* {score['interval']:.2f}\)", stock)
+            assert score["p"] is None or f"p = {score['p']:.4f}" in stock
+    cascade, direct = (system["BLEU"] for system in results["scores"]["es→fr"].values())
+    assert f"{direct['score']:.2f} ± {direct['interval']:.2f}**" in printed
+    assert "case:mixed|eff:no|tok:13a" in printed
 
     first_leg = sacrebleu.corpus_bleu(outputs[0], [lines_of(text / "valid.en")]).score
-    assert found["scores"]["es→en"]["cascade"]["BLEU"]["score"] == pytest.approx(first_leg)
-    second_leg = found["scores"]["en→fr"]["cascade"]["BLEU"]["score"]
+    assert results["scores"]["es→en"]["cascade"]["BLEU"]["score"] == pytest.approx(first_leg)
+    second_leg = results["scores"]["en→fr"]["cascade"]["BLEU"]["score"]
     cost = second_leg - cascade["score"]
-    assert found["error_propagation"]["cascade"]["cost"] == pytest.approx(cost)
+    assert results["error_propagation"]["cascade"]["cost"] == pytest.approx(cost)
 
 
 def test_output_files_case_and_identical_systems(tmp_path):
@@ -81,8 +92,8 @@ def test_the_report_stands_alone_and_keeps_text_as_text(best_run, tmp_path):
     write_lines(tmp_path / "t.fr", ["Le chat voit la table.", f"Le chat {markup}", ""])
     write_lines(tmp_path / "other", ["Le chat voit la table.", "</td><img src=x>", ""])
     flags = "--test", tmp_path / "t", "--report", tmp_path / "report.html"
-    _, found = figures(tmp_path, model, tmp_path / "other", *flags)
-    assert found["unknown_words"][model.name]["es-en"]["es"] == pytest.approx(100 * 7 / 13)
+    _, results = figures(tmp_path, model, tmp_path / "other", *flags)
+    assert results["unknown_words"][model.name]["es-en"]["es"] == pytest.approx(100 * 7 / 13)
 
     page = lxml.html.parse(str(tmp_path / "report.html")).getroot()
     assert not page.xpath("//script | //b | //link")
@@ -98,4 +109,59 @@ def test_the_json_is_written_even_if_nobody_reads_the_table(text, tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         process.stdout.close()
     (systems,) = json.loads((tmp_path / "out.json").read_bytes())["scores"].values()
-    assert [own["BLEU"]["score"] for own in systems.values()] == [pytest.approx(100)]
+    assert [system["BLEU"]["score"] for system in systems.values()] == [pytest.approx(100)]
+
+
+@pytest.mark.parametrize(
+    ("flag", "content"),
+    [
+        ("--report", "<!doctype html><title>My page</title>"),
+        ("--report", "<!doctype html><title>Notes on fairseq-pivot evaluate</title>"),
+        ("--json", '{"version": 1, "scores": {}, "signatures": ["Ada", "Grace"]}'),
+        ("--json", '["signatures"]'),
+        ("--json", 'Notes on "signatures"'),
+    ],
+)
+def test_a_users_own_file_is_never_overwritten(flag, content, command, tmp_path):
+    (tmp_path / "mine").write_text(content)
+    assert "not an earlier result" in refusal(*command, flag, tmp_path / "mine")
+    assert (tmp_path / "mine").read_text() == content
+
+
+def test_an_earlier_result_is_replaced_and_keeps_its_mode(command, tmp_path):
+    paths = tmp_path / "out.html", tmp_path / "out.json"
+    flags = "--report", paths[0], "--json", paths[1]
+    succeeds(*command, *flags)
+    for path in paths:
+        path.chmod(0o600)
+    succeeds(*command, *flags, "--lowercase")
+    for path in paths:
+        assert b"case:mixed" not in path.read_bytes() and path.stat().st_mode & 0o777 == 0o600
+    assert "the same file" in refusal(
+        *command, "--report", tmp_path / "x", "--json", tmp_path / "x"
+    )
+
+
+def test_a_mistyped_model_is_no_such_file(tmp_path):
+    assert "modle: no such file" in refusal("evaluate", tmp_path / "modle", "--test", "test")
+
+
+def test_headers_end_where_their_numbers_do(command):
+    header, _, row = succeeds(*command).splitlines()[1:4]
+    header_ends = [match.end() for match in re.finditer(r"\S+", header)]
+    assert header.split() == ["BLEU", "chrF", "chrF++", "TER"]
+    assert header_ends == [match.start() for match in re.finditer(" ±", row)]
+
+
+def test_a_document_on_one_line_is_scored_without_ter(command, tmp_path):
+    write_lines(tmp_path / "a", ["Le chat voit le chien .", "Un chat dort ici . " * 100])
+    assert "TER is left out: line 2 is over its limit of 200 words" in succeeds(*command)
+
+
+def test_a_group_of_one_length_is_labelled_with_one_number():
+    groups = length_groups([9] * 6 + [12, 14, 20, 31])
+    assert [(label, len(indices)) for label, indices in groups] == [
+        ("9", 6),
+        ("12–14", 2),
+        ("20–31", 2),
+    ]
