@@ -17,13 +17,17 @@ from fairseq_pivot.errors import UserError
 
 @contextlib.contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """A name to write a file or folder under, which becomes `path` only if the block succeeds."""
+    """A name to write a file or folder under, which becomes `path` only if the block succeeds.
+
+    What it replaces keeps its mode.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     stem = f".{path.name}.{socket.gethostname()}"
-    for left in path.parent.glob(f"{glob.escape(stem)}.*.partial"):  # by a run that was killed
-        if not _is_running(left.suffixes[-2][1:]):
-            _remove(left)
+    for leftover in path.parent.glob(f"{glob.escape(stem)}.*.partial"):
+        process_id = leftover.name.split(".")[-2]
+        if not _is_running(process_id):  # it was killed
+            _remove(leftover)
     partial = path.with_name(f"{stem}.{os.getpid()}.partial")
     _remove(partial)
     try:
@@ -35,12 +39,12 @@ def staged(path: Path) -> Iterator[Path]:
         _remove(partial)
 
 
-def _is_running(process: str) -> bool:
+def _is_running(process_id: str) -> bool:
     try:
-        os.kill(int(process), 0)
+        os.kill(int(process_id), 0)
     except ProcessLookupError:
         return False
-    except (PermissionError, ValueError):
+    except (PermissionError, ValueError):  # another user's process, or another program's file
         pass
     return True
 
@@ -53,6 +57,7 @@ def _remove(path: Path) -> None:
 
 @contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
+    """A staged folder, for a `path` where nothing would be lost."""
     if path.exists() and (path.is_file() or any(path.iterdir())):
         raise UserError(f"{path} exists already: choose another --out, or remove it")
     if path.resolve() == Path.cwd():
@@ -64,7 +69,10 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def locked(folder: Path, busy: str) -> Iterator[int]:
-    """Make `folder` and keep other processes out of it. Yields the lock's file descriptor."""
+    """Make `folder` and refuse other processes with the message `busy`.
+
+    Yields the lock's file descriptor, which a child process can inherit.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         try:

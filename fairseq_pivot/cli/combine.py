@@ -23,17 +23,18 @@ def run(args: argparse.Namespace) -> None:
 
     if len(args.models) < 2:
         raise UserError("name at least two models")
-    models = list(map(read_model, args.models))
-    ends = models[0].languages[0], models[0].languages[-1]
-    valid = list(read_rows(args.valid, ends)) if args.valid else []
+    models = [read_model(path) for path in args.models]
+    source, *_, target = models[0].languages
+    valid = list(read_rows(args.valid, (source, target))) if args.valid else []
     curves = {
-        f"{path.resolve().name} {stage}": own
+        f"{path.resolve().name} {stage}": stage_curves
         for path in args.models
-        for stage, own in read_json(path / "curves.json").items()
+        for stage, stage_curves in read_json(path / "curves.json").items()
     }
     with new_folder(args.out) as folder:
         combined = combine(models, valid, args.device)
         write_model(folder, combined, curves)
     for route, weight in zip(combined.routes, combined.weights, strict=True):
-        print(f"{weight:.2f}  {'→'.join([ends[0], *(leg.target.code for leg in route)])}")
+        languages = [source, *(leg.target.code for leg in route)]
+        print(f"{weight:.2f}  {'→'.join(languages)}")
     print(f"wrote {args.out}")

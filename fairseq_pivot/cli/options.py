@@ -15,8 +15,12 @@ def add_decoding(parser: argparse.ArgumentParser) -> None:
     add("--precision", default="auto", help="auto is fastest; float32 is fairseq's exact search")
 
 
-def add_languages(parser: argparse.ArgumentParser, text: str) -> None:
-    parser.add_argument("--langs", type=lambda codes: codes.split(","), default=[], help=text)
+def add_languages(parser: argparse.ArgumentParser, help_text: str) -> None:
+    parser.add_argument("--langs", type=_codes, default=[], help=help_text)
+
+
+def _codes(text: str) -> list[str]:
+    return [code.strip() for code in text.split(",")]
 
 
 def add_shard(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +34,9 @@ def add_shard(parser: argparse.ArgumentParser) -> None:
 
 
 def _shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d+)/(\d+)", text)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise argparse.ArgumentTypeError("give a part and a number of parts, from 1/4 to 4/4")
-    return int(found[1]) - 1, int(found[2])
+    """The part, counted from 0, and the number of parts."""
+    if match := re.fullmatch(r"(\d+)/(\d+)", text):
+        part, parts = int(match[1]), int(match[2])
+        if 1 <= part <= parts:
+            return part - 1, parts
+    raise argparse.ArgumentTypeError("give a part and a number of parts, from 1/4 to 4/4")
