@@ -27,6 +27,7 @@ def test_chinese_is_scored_by_character_and_chrf_picks_the_checkpoint(tmp_path):
     exact = "--pivot-precision", "float32"
     flags = "--eval-bleu", "--eval-bleu-args", '{"beam": 2, "max_len_b": 8}', *exact
     flags += "--best-checkpoint-metric", "chrf", "--maximize-best-checkpoint-metric"
+    flags += "--eval-bleu-remove-bpe", "@@ "
     flags += "--max-tokens-valid", 100  # several batches, whose counts must add up
     log = train(data, tmp_path, *flags, updates=15, task=(*DIRECT, *TINY))
     (record,) = logged(log, "valid_chrf")
