@@ -1,21 +1,28 @@
 """Clean parallel text, learn its vocabularies, and write it in fairseq's binary format."""
 
 import argparse
-import dataclasses
 import re
 from collections.abc import Callable
 from pathlib import Path
 
+from fairseq_pivot.triangle import Triangle
 
-def _languages(text: str) -> tuple[str, ...]:
-    codes = tuple(code.strip() for code in text.split(","))
-    if (
-        len(codes) != 3
-        or len({code.lower() for code in codes}) != 3
-        or not all(re.fullmatch(r"[A-Za-z][\w-]*", c, re.ASCII) for c in codes)
-    ):
+
+def _triangle(text: str) -> Triangle:
+    codes = [code.strip() for code in text.split(",")]
+    are_three = len(codes) == len({code.lower() for code in codes}) == 3
+    if not are_three or not all(re.fullmatch(r"[A-Za-z][\w-]*", code, re.ASCII) for code in codes):
         raise argparse.ArgumentTypeError("give three different codes, such as de,en,pt-BR")
-    return codes
+    return Triangle(*codes)
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError as error:
+        message = f"{name} is unknown; give a name such as windows-1252, gbk or shift_jis"
+        raise argparse.ArgumentTypeError(message) from error
+    return name
 
 
 def _between(kind: type, low: float, high: float) -> Callable[[str], float]:
@@ -29,23 +36,24 @@ def _between(kind: type, low: float, high: float) -> Callable[[str], float]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "TEXT is the prefix of one file for each language (train for train.de and train.en), or "
-        "a .tsv, .txt, .csv, .tmx or .jsonl file; any may be compressed. For a table with no "
-        "header, list the languages of its columns: 'corpus.tsv#en,de'."
+        "TEXT is the prefix of one file for each language (train for train.de and train.en), or a "
+        ".tsv, .txt, .csv, .xlsx, .parquet, .tmx, .json or .jsonl file; any may be compressed or "
+        "in a .zip. For a table with no header, list the languages of its columns: "
+        "'corpus.tsv#en,de'."
     )
     add = parser.add_argument
-    add("--langs", dest="languages", type=_languages, required=True, metavar="SOURCE,PIVOT,TARGET")
-    for flag, text in [
-        ("--source-pivot", "source-pivot corpora"),
-        ("--pivot-target", "pivot-target corpora"),
-        ("--bridge", "source-target corpora, if there are any"),
+    add("--langs", dest="languages", type=_triangle, required=True, metavar="SOURCE,PIVOT,TARGET")
+    for flag, required, description in [
+        ("--source-pivot", True, "source-pivot corpora"),
+        ("--pivot-target", True, "pivot-target corpora"),
+        ("--bridge", False, "source-target corpora, if there are any"),
     ]:
-        add(
-            flag, nargs="+", action="extend", required=flag != "--bridge", metavar="TEXT", help=text
-        )
+        add(flag, nargs="+", action="extend", required=required, metavar="TEXT", help=description)
     add("--valid", metavar="TEXT", help="three-way or source-target text; by default, held out")
     add("--test", metavar="TEXT", help="the same for testing; it is kept out of training")
     add("--out", type=Path, required=True, help="a new folder")
+    add("--encoding", type=_encoding, help="of the files that are not Unicode, such as cp1252")
+    add("--skip-checks", action="store_true", help="accept corpora that seem swapped or shifted")
     add(
         "--vocab-size",
         type=_between(int, 16, 250_000),
@@ -64,8 +72,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_pivot.corpus.prepare import Request, prepare
+    from fairseq_pivot.corpus.options import PrepareOptions
+    from fairseq_pivot.corpus.prepare import prepare
+    from fairseq_pivot.formats.prepared_data import HELD_OUT_SPLITS, CleaningLimits
 
-    request = Request(**{f.name: getattr(args, f.name) for f in dataclasses.fields(Request)})
-    prepare(request, args.out, print)
+    given = {flag: value for flag, value in vars(args).items() if value is not None}
+    options = PrepareOptions(
+        languages=args.languages,
+        training={corpus: given[corpus] for corpus in args.languages.corpora if corpus in given},
+        held_out={split: given[split] for split in HELD_OUT_SPLITS if split in given},
+        legacy_encoding=args.encoding,
+        check_corpora=not args.skip_checks,
+        limits=CleaningLimits(max_length=args.max_length, max_ratio=args.max_ratio),
+        split_overlap=args.split_overlap,
+        vocabulary_size=args.vocab_size,
+        whole_words=args.words,
+        like=args.like,
+    )
+    prepare(options, args.out, print)
     print(f"wrote {args.out}")

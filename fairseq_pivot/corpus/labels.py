@@ -1,12 +1,22 @@
-"""Finding a language among the labels that a file uses."""
+"""Finding a language among the labels that a file uses: headers, keys, attributes or suffixes."""
 
-import contextlib
+import re
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
-
-import babel
+from functools import lru_cache
 
 from fairseq_pivot.errors import UserError
+from fairseq_pivot.languages import identify
+
+# Words that may stand beside the language in a label for text, as in `text_de`.
+_TEXT_WORD = re.compile(
+    r"(?<![^\W_])"
+    r"(?:source|pivot|target|src|tgt|trg|original|(?:text|translation|sentence|string|segment)s?)"
+    r"\d*(?![^\W_])",
+    re.IGNORECASE,
+)
+_CAMEL_CASE_GAP = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
+_AROUND_A_LABEL = " \"'_-.:"
+_MOST_LABELS_SHOWN = 12
 
 
 class MissingLanguage(UserError):
@@ -17,52 +27,94 @@ class AmbiguousLanguage(UserError):
     """Several labels fit one language, or one fits several."""
 
 
-def _canonical(label: str) -> str:
+def words_of(label: str) -> list[str]:
+    return re.findall(r"[^\W_]+", _CAMEL_CASE_GAP.sub(" ", label).casefold())
+
+
+def names_text(label: str) -> bool:
+    """Whether a label such as `sourceString` says that its column has the text."""
+    words = words_of(label)
+    return bool(words) and all(_TEXT_WORD.fullmatch(word) for word in words)
+
+
+def listed(labels: Sequence[str]) -> str:
+    """For a refusal that says what a file has."""
+    shown = [repr(label[:30]) for label in labels[:_MOST_LABELS_SHOWN]]
+    return ", ".join(shown) + (", …" if len(labels) > len(shown) else "")
+
+
+def _spelling(label: str) -> str:
     return label.strip().casefold().replace("_", "-")
 
 
-@cache
-def _names(code: str) -> set[str]:
-    """A language's name in English and in itself."""
-    with contextlib.suppress(babel.UnknownLocaleError, ValueError):
-        locale = babel.Locale.parse(code)
-        return {_canonical(locale.get_language_name(own) or code) for own in ("en", locale)}
-    return set()
+def _language_part(label: str) -> str:
+    """`de` of `text_de`, and `German` of `Source (German)`."""
+    rest = _TEXT_WORD.sub("", _CAMEL_CASE_GAP.sub("_", label)).strip(_AROUND_A_LABEL)
+    return rest[1:-1] if rest.startswith(("(", "[")) else rest
 
 
-def _matches(language: str, labels: Mapping[int, str]) -> list[int]:
-    """`en` takes `EN` or `English`, else `en-US`. `pt-BR` takes `pt` at need, but never `pt-PT`."""
-    base = language.partition("-")[0]
-    for fits in (
-        lambda label: label == language or (language == base and label in _names(base)),
-        lambda label: label.startswith(f"{language}-") and " " not in label,
-        lambda label: label == base or label in _names(base),
-    ):
-        if found := [index for index, label in labels.items() if fits(label)]:
-            return found
-    return []
+def _distance(code: str, label: str) -> int | None:
+    """How loosely a label names a language, from 0 for the code itself, or None if it does not.
+
+    `en` takes `English` before `en-US`. `pt-BR` takes `pt` at need, but never `pt-PT`.
+    """
+    if _spelling(label) == _spelling(code):
+        return 0
+    label = _language_part(label)
+    if _spelling(label) == _spelling(code):
+        return 1
+    wanted, given = identify(code), identify(label)
+    if wanted is None or given is None or wanted.code != given.code:
+        return None
+    if given.region == "ID" and label.endswith(("id", "Id")) and given.code != "id":
+        return None  # `de_id` holds identifiers, and not the German of Indonesia
+    if wanted.region and given.region and wanted.region != given.region:
+        return None
+    if wanted.script != given.script:
+        return None if "-" in _spelling(code) else 3
+    return 1 if wanted.region == given.region else 2
+
+
+def _closest(code: str, labels: Mapping[int, str]) -> list[int]:
+    distances = {
+        index: distance
+        for index, label in labels.items()
+        if (distance := _distance(code, label)) is not None
+    }
+    least = min(distances.values(), default=None)
+    return [index for index, distance in distances.items() if distance == least]
 
 
 @lru_cache(maxsize=1024)
 def find(languages: tuple[str, ...], labels: tuple[str, ...]) -> tuple[int | None, ...]:
     """Where each language stands among the labels. It is never guessed."""
-    wanted, given = list(map(_canonical, languages)), list(enumerate(map(_canonical, labels)))
-    found = [
-        _matches(
-            own, {index: label for index, label in given if label == own or label not in wanted}
-        )
-        for own in wanted
-    ]
-    places = [place for own in found for place in own]
-    if all(found) and (len(places) > len(found) or len(set(places)) < len(places)):
-        rivals = ", ".join(labels[place] for place in dict.fromkeys(places))
+    matches = []
+    for code in languages:
+        other_codes = {_spelling(other) for other in languages if other != code}
+        unclaimed = {
+            index: label
+            for index, label in enumerate(labels)
+            if _spelling(label) not in other_codes
+        }
+        matches.append(_closest(code, unclaimed))
+    matched = [index for indices in matches for index in indices]
+    is_one_to_one = len(matched) == len(set(matched)) == len(languages)
+    if all(matches) and not is_one_to_one:
+        rivals = ", ".join(labels[index] for index in dict.fromkeys(matched))
         raise AmbiguousLanguage(
             f"it is unclear which of {rivals} is which of {', '.join(languages)}"
         )
-    return tuple(own[0] if len(own) == 1 else None for own in found)
+    return tuple(indices[0] if len(indices) == 1 else None for indices in matches)
 
 
-def pick(languages: Sequence[str], texts: dict[str, str]) -> tuple[str, ...]:
+def find_all(languages: Sequence[str], labels: Sequence[str]) -> list[int] | None:
+    """The same, or None unless every language is there."""
+    indices = [index for index in find(tuple(languages), tuple(labels)) if index is not None]
+    return indices if len(indices) == len(languages) else None
+
+
+def pick(languages: Sequence[str], texts: Mapping[str, str]) -> tuple[str, ...]:
     """The text of each language, blank where there is none."""
     labels = tuple(texts)
-    return tuple("" if at is None else texts[labels[at]] for at in find(tuple(languages), labels))
+    indices = find(tuple(languages), labels)
+    return tuple("" if index is None else texts[labels[index]] for index in indices)

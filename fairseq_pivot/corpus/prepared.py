@@ -1,16 +1,17 @@
-"""The text of a prepared folder, read back from its ids; and more pairs in its vocabularies."""
+"""The text of a prepared folder, read back; and more pairs in its vocabularies."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from fairseq.data.indexed_dataset import MMapIndexedDataset
 
-from fairseq_pivot.corpus import vocabularies
+from fairseq_pivot.corpus import cleaning, vocabularies
 from fairseq_pivot.corpus.binarise import binarise_training
-from fairseq_pivot.corpus.cleaning import Pairs
-from fairseq_pivot.corpus.readers import Row
+from fairseq_pivot.corpus.held_out import HeldOutSet, sentences_by_language
+from fairseq_pivot.corpus.pairs import Pairs, workspace_in
+from fairseq_pivot.corpus.readers import read_numbered_rows
+from fairseq_pivot.corpus.rows import Row
 from fairseq_pivot.formats.prepared_data import (
     HELD_OUT_SPLITS,
     PREPARED_DATA,
@@ -22,29 +23,33 @@ from fairseq_pivot.text.vocabulary_files import VocabularyFiles
 from fairseq_pivot.triangle import Direction
 
 
+class _StoredSide(NamedTuple):
+    sentences: MMapIndexedDataset
+    codec: Codec
+
+    def texts(self, span: slice) -> list[str]:
+        indices = range(len(self.sentences))[span]
+        return [self.codec.text(self.sentences[index].numpy()) for index in indices]
+
+
 class Prepared:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.manifest = folder, PREPARED_DATA.read(folder)
+        self.folder = folder
+        self.manifest = PREPARED_DATA.read(folder)
         self.languages = self.manifest.languages
-        self._opened: dict[object, list[tuple[Any, Codec]]] = {}
-
-    def language(self, code: str, pair: Sequence[str]) -> VocabularyFiles:
-        return VocabularyFiles.in_folder(corpus_folder(self.folder, pair), code)
+        self._opened: dict[tuple[str, Direction], list[_StoredSide]] = {}
 
     def rows(self, split: str, languages: Sequence[str], span: slice = slice(None)) -> list[Row]:
         """The pairs, with `MASK` for what the vocabularies lack. An absent corpus has none."""
-        sides = [
-            [codec.text(sentences[i].numpy()) for i in range(len(sentences))[span]]
-            for sentences, codec in self._open(split, tuple(languages))
-        ]
-        return list(zip(*sides, strict=True))
+        sides = self._open(split, Direction(*languages))
+        return list(zip(*(side.texts(span) for side in sides), strict=True))
 
     def held_out(self, split: str, direction: Direction) -> list[Row]:
         """The validation or test pairs, with every word as it was written.
 
         Folders of versions 1 and 2 kept only ids, so there an unknown word is `MASK`.
         """
-        stored_direction = self.languages.corpora[self.languages.corpus_for(direction)]
+        stored_direction = self._as_stored(direction)
         name = held_out_text_name(split, stored_direction)
         if name not in self.manifest.files:
             return self.rows(split, direction)
@@ -52,36 +57,44 @@ class Prepared:
         rows = [tuple(line.split("\t")) for line in lines]
         return rows if direction == stored_direction else [row[::-1] for row in rows]
 
-    def _open(self, split: str, languages: tuple[str, ...]) -> list[tuple[Any, Codec]]:
-        """Once only, since fairseq reads a whole corpus as it opens it."""
-        if (split, languages) not in self._opened:
-            pair = "-".join(sorted(languages, key=self.languages.index))
-            prefix = corpus_folder(self.folder, languages) / f"{split}.{pair}"
-            self._opened[split, languages] = [
-                (MMapIndexedDataset(f"{prefix}.{code}"), self.language(code, languages).codec())
-                for code in languages
-                if MMapIndexedDataset.exists(f"{prefix}.{code}")
-            ]
-        return self._opened[split, languages]
+    def write_more(self, names: Sequence[str], languages: Sequence[str], out: Path) -> Pairs:
+        """Clean other corpora as `prepare` would, into a folder for `--synthetic-data`.
 
-    def write_more(self, names: Sequence[str], languages: tuple[str, str], out: Path) -> Pairs:
-        """Clean other corpora as `prepare` would, into a folder for `--synthetic-data`."""
-        pairs = Pairs(languages, out / "scratch")
-        pairs.read(names, *self.manifest.limits)
-        pairs.drop_leaks(self._held_out())
-        words = list(map(vocabularies.count_words, vocabularies.count_tokens(pairs)))
-        ends = [self.language(code, languages) for code in languages]
-        binarise_training(pairs, out, {end.code: end.codec() for end in ends}, words)
-        for end in ends:
-            end.copy_to(out)
-        (out / "scratch").unlink()
+        Only the counts of the result remain to be read.
+        """
+        direction = Direction(*languages)
+        held_out_sets = [
+            HeldOutSet(split, stored_direction, self.held_out(split, stored_direction))
+            for split in HELD_OUT_SPLITS
+            for stored_direction in self.languages.corpora.values()
+        ]
+        codecs = {}
+        for vocabulary in self._vocabularies(direction):
+            vocabulary.copy_to(out)
+            codecs[vocabulary.code] = vocabulary.codec()
+        with workspace_in(out) as workspace:
+            pairs = Pairs(direction, workspace)
+            origins = [(name, read_numbered_rows(name, direction)) for name in names]
+            cleaning.add_clean(pairs, origins, self.manifest.limits)
+            cleaning.drop_leaks(pairs, sentences_by_language(held_out_sets))
+            word_counts = list(map(vocabularies.count_words, vocabularies.count_tokens(pairs)))
+            binarise_training(pairs, out, codecs, word_counts)
         return pairs
 
-    def _held_out(self) -> dict[str, set[str]]:
-        sentences = defaultdict(set)
-        for split in HELD_OUT_SPLITS:
-            for direction in self.languages.corpora.values():
-                for row in self.held_out(split, direction):
-                    for language, text in zip(direction, row, strict=True):
-                        sentences[language].add(text)
-        return sentences
+    def _as_stored(self, direction: Direction) -> Direction:
+        return self.languages.corpora[self.languages.corpus_for(direction)]
+
+    def _vocabularies(self, direction: Direction) -> list[VocabularyFiles]:
+        folder = corpus_folder(self.folder, direction)
+        return [VocabularyFiles.in_folder(folder, language) for language in direction]
+
+    def _open(self, split: str, direction: Direction) -> list[_StoredSide]:
+        """Once only, since fairseq reads a whole corpus as it opens it."""
+        if (split, direction) not in self._opened:
+            prefix = corpus_folder(self.folder, direction) / f"{split}.{self._as_stored(direction)}"
+            self._opened[split, direction] = [
+                _StoredSide(MMapIndexedDataset(f"{prefix}.{vocabulary.code}"), vocabulary.codec())
+                for vocabulary in self._vocabularies(direction)
+                if MMapIndexedDataset.exists(f"{prefix}.{vocabulary.code}")
+            ]
+        return self._opened[split, direction]

@@ -1,126 +1,191 @@
-"""TSV and CSV, with a column for each language."""
+"""Which cells of a table have which language's text. A table that does not say is refused."""
 
-import collections
-import contextlib
-import csv
 import itertools
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from fairseq_pivot.corpus.labels import AmbiguousLanguage, MissingLanguage, find
+from fairseq_pivot.corpus import binary_tables, delimited
+from fairseq_pivot.corpus.delimited import TOP_ROWS, TableRow, has_letters, usual_width
+from fairseq_pivot.corpus.files import CorpusFile
+from fairseq_pivot.corpus.labels import (
+    MissingLanguage,
+    find_all,
+    listed,
+    names_text,
+    pick,
+    words_of,
+)
+from fairseq_pivot.corpus.rows import NumberedRow, Row
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.text.lines import read_lines
+from fairseq_pivot.languages import identify
 
-_TOP = 20  # rows in which a header may stand
-_ROLE = re.compile(r"(?i)(?:\w+_)?(?:source|pivot|target|src|tgt|trg|text|translation|sentence)")
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+Cells = list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Layout:
+    rows_to_skip: int  # the header, if there is one, and any title above it
+    text_columns: Sequence[int]
+    # If each row names its own languages, the column that does so for each column of text.
+    code_columns: Sequence[int] = ()
+
+    def texts(self, cells: Cells, languages: Sequence[str]) -> Row:
+        texts = _cells_at(self.text_columns, cells)
+        if not self.code_columns:
+            return texts
+        codes = _cells_at(self.code_columns, cells)
+        return pick(languages, dict(zip(codes, texts, strict=True)))
 
 
 def read_table(
-    path: Path, is_csv: bool, languages: Sequence[str], columns: Sequence[str] | None
-) -> Iterator[tuple[str, ...]]:
-    """`columns` names the language of each column, for a table whose header does not."""
-    raw = read_lines(path)
-    top = list(itertools.islice(raw, _TOP))
-    if len(top) == 1 and "\r" in top[0].strip():
-        raise UserError(f"{path} ends its lines with CR alone: save it with LF or CRLF")
-    top = list(map(_ended, top))
-    delimiter = max(",;\t", key=lambda own: _fit(top, own, languages, is_csv))
-    is_csv = is_csv or delimiter != "\t"
-    sample = _sample(top, delimiter) if is_csv else [_cells(line) for line in top]
-    start, places = _header(sample, languages, columns, path)
-    width = len(sample[start - 1]) if start else _usual_width(sample) if is_csv else None
-    if width and not is_csv:  # a tab is never part of a sentence, so a column may lack a name
-        width = max(width, _usual_width(sample[start:]))
+    file: CorpusFile, languages: Sequence[str], column_languages: Sequence[str] | None
+) -> Iterator[NumberedRow]:
+    """`column_languages` is what the user listed after `#`, for a table that does not say."""
+    delimiter = None
+    if file.suffix == ".xlsx":
+        rows = binary_tables.workbook_rows(file, languages)
+    elif file.suffix == ".parquet":
+        rows = binary_tables.parquet_rows(file)
+    elif (delimiter := delimited.delimiter_of(file, languages)) == "\t" and file.suffix != ".csv":
+        rows = delimited.tsv_rows(file)
+    else:
+        rows = delimited.csv_rows(file, delimiter)
 
-    # A program that quotes the header, or every cell, means its quotes as CSV does.
-    telling = top[start - 1 : start] if start else top
-    quoted = is_csv or all(_QUOTED.fullmatch(c) for line in telling for c in line[:-1].split("\t"))
-    lines = itertools.chain(top, map(_ended, raw))
-    rows = _parse(lines, delimiter, path) if quoted else enumerate(map(_cells, lines), 1)
-    for line, row in itertools.islice(rows, start, None):
-        if width and any(cell.strip() for cell in row[width:]):
+    rows = (row for row in rows if any(map(str.strip, row.cells)))
+    top_rows = list(itertools.islice(rows, 2 * TOP_ROWS))
+    top = [row.cells for row in top_rows]
+    if column_languages:
+        layout = _layout_as_told(top, languages, column_languages, file)
+    else:
+        layout = _layout_as_shown(top, languages, file)
+    above = top[layout.rows_to_skip - 1] if layout.rows_to_skip else []
+    header = above if len(above) > 1 else None  # one cell is a title
+
+    body: Iterator[TableRow] = itertools.chain(top_rows[layout.rows_to_skip :], rows)
+    if delimiter == "\t" and header:  # no sentence has a tab, so a column may lack a name
+        width = max(len(header), usual_width(top[layout.rows_to_skip :]))
+        body = _refusing_wider(body, width, delimiter, file)
+    elif delimiter and delimiter != "\t":
+        body = _refusing_wider(body, len(header) if header else usual_width(top), delimiter, file)
+    for row in body:
+        if row.cells != header:  # which tables that were joined end to end repeat
+            yield row.line, layout.texts(row.cells, languages)
+
+
+def _cell_at(column: int, cells: Cells) -> str:
+    return cells[column] if column < len(cells) else ""
+
+
+def _cells_at(columns: Sequence[int], cells: Cells) -> Row:
+    return tuple(_cell_at(column, cells) for column in columns)
+
+
+def _refusing_wider(
+    rows: Iterator[TableRow], width: int, delimiter: str, file: CorpusFile
+) -> Iterator[TableRow]:
+    for row in rows:
+        if any(map(str.strip, row.cells[width:])):
             raise UserError(
-                f"{path}, line {line}: more than the table's {width} columns; a cell seems to "
+                f"{file}, line {row.line}: more than the table's {width} columns; a cell seems to "
                 f"have an unquoted {delimiter!r} in it"
             )
-        if any(cell.strip() for cell in row):
-            yield tuple(row[place] if place < len(row) else "" for place in places)
+        yield row
 
 
-def _ended(line: str) -> str:
-    return line.replace("\r", " ").rstrip(" ") + "\n"
-
-
-def _cells(line: str) -> list[str]:
-    """Quotes in TSV are text, unless doubled inside a quoted cell, as a spreadsheet saves them."""
-    return [
-        cell[1:-1].replace('""', '"') if '""' in cell and _QUOTED.fullmatch(cell) else cell
-        for cell in line[:-1].split("\t")
-    ]
-
-
-def _parse(lines: Iterable[str], delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1
-    try:
-        for row in reader:
-            yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"{path}, line {line}: broken quotes ({error})") from error
-
-
-def _sample(top: list[str], delimiter: str) -> list[list[str]]:
-    with contextlib.suppress(csv.Error):  # `_parse` will say where
-        return list(csv.reader(top, delimiter=delimiter, skipinitialspace=True))
-    return []
-
-
-def _usual_width(rows: list[list[str]]) -> int:
-    return max(collections.Counter(map(len, rows)).most_common(1), default=(0, 0))[0]
-
-
-def _fit(
-    top: list[str], delimiter: str, languages: Sequence[str], is_csv: bool
-) -> tuple[bool, int]:
-    """Whether a delimiter reveals a header; then, for CSV, how many rows it gives one width."""
-    rows = _sample(top, delimiter)
-    width = _usual_width(rows)
-    regular = sum(len(row) == width > 1 for row in rows) if is_csv else delimiter == "\t"
-    try:
-        return any(_places(row, languages) for row in rows), regular
-    except AmbiguousLanguage:
-        return True, regular
-
-
-def _places(labels: Sequence[str], languages: Sequence[str]) -> list[int] | None:
-    found = find(tuple(languages), tuple(label.strip(' "') for label in labels))
-    places = [place for place in found if place is not None]
-    return places if len(places) == len(languages) else None
-
-
-def _header(
-    rows: list[list[str]], languages: Sequence[str], columns: Sequence[str] | None, path: Path
-) -> tuple[int, list[int]]:
-    """How many rows to skip, and each language's column."""
-    if not columns:
-        for count, row in enumerate(rows, 1):
-            if places := _places(row, languages):
-                return count, places
-        orders = " or ".join(f"'{path}#{','.join(own)}'" for own in (languages, languages[::-1]))
-        raise MissingLanguage(
-            f"{path} does not say which column is which language: give it a header, or list the "
-            f"languages in the order of its columns, as in {orders}"
-        )
-    if not (told := _places(columns, languages)):
-        raise MissingLanguage(f"{path}#{','.join(columns)} must name {' and '.join(languages)}")
+def _layout_as_told(
+    top: list[Cells], languages: Sequence[str], column_languages: Sequence[str], file: CorpusFile
+) -> _Layout:
+    told = f"#{','.join(column_languages)}"
+    columns = find_all(languages, column_languages)
+    if columns is None:
+        raise MissingLanguage(f"{file}{told} must name {' and '.join(languages)}")
+    if top and all(len(cells) == 1 for cells in top):
+        raise UserError(f"{file} has only one column: cells need tabs between them, except in .csv")
     # The first row that fills those columns is either the header or the first pair.
-    for count, row in enumerate(rows, 1):
-        cells = [row[place].strip(' "') for place in told if place < len(row)]
-        if len(cells) == len(told) and all(cells):
-            named = _places(cells, languages)
-            if named and named != sorted(named):
-                raise UserError(f"the header of {path} contradicts #{','.join(columns)}")
-            return (count if named or all(map(_ROLE.fullmatch, cells)) else 0), told
-    return 0, told
+    for count, cells in enumerate(top, 1):
+        labels = _cells_at(columns, cells)
+        if not all(map(str.strip, labels)):
+            continue
+        order = find_all(languages, labels)
+        if order and order != sorted(order):
+            raise UserError(f"the header of {file} contradicts {told}")
+        if order or all(map(names_text, labels)) or file.suffix == ".parquet":
+            return _Layout(rows_to_skip=count, text_columns=columns)
+        break
+    return _Layout(rows_to_skip=0, text_columns=columns)
+
+
+def _layout_as_shown(top: list[Cells], languages: Sequence[str], file: CorpusFile) -> _Layout:
+    """The first row to name the languages is the header, unless the rows below do the same."""
+    for index, cells in enumerate(top[:TOP_ROWS]):
+        below = top[index + 1 :]
+        labels = [
+            "" if _has_only_numbers(column, below) else cell for column, cell in enumerate(cells)
+        ]
+        columns = find_all(languages, labels)
+        if columns is None:
+            continue
+        if not _hold_codes(columns, _cells_at(columns, cells), below):
+            return _Layout(rows_to_skip=index + 1, text_columns=columns)
+        if layout := _layout_with_codes(top, columns, first_match=index):
+            return layout
+        break
+    widest = max(top, key=lambda cells: sum(map(bool, cells)), default=[])
+    orders = (f"'{file}#{','.join(order)}'" for order in (languages, languages[::-1]))
+    raise MissingLanguage(
+        f"{file} does not say which column is {' and which is '.join(languages)} (it has "
+        f"{listed(widest) or 'no rows'}): give it a header, or list the languages in the order of "
+        f"its columns, as in {' or '.join(orders)}"
+    )
+
+
+def _has_only_numbers(column: int, rows: list[Cells]) -> bool:
+    content = "".join(_cell_at(column, cells) for cells in rows).strip()
+    return bool(content) and not has_letters(content)
+
+
+def _hold_codes(columns: Sequence[int], labels: Row, rows: list[Cells]) -> bool:
+    """Whether the rows go on naming languages in these columns, as an earlier one did in `labels`.
+
+    Many short words are some language's code, so one of those same languages must recur.
+    """
+    later_labels = [_cells_at(columns, cells) for cells in rows]
+    named = {identify(label) or label for label in labels}
+    recurring = [
+        row for row in later_labels if any((identify(label) or label) in named for label in row)
+    ]
+    coded = [row for row in later_labels if row in recurring or all(map(identify, row))]
+    return bool(recurring) and 2 * len(coded) >= len(rows)
+
+
+def _layout_with_codes(
+    top: list[Cells], code_columns: Sequence[int], first_match: int
+) -> _Layout | None:
+    """For rows such as `deu eng Hund dog`, if it is plain which columns have the text."""
+    code_columns = sorted(code_columns)
+    start = first_match
+    while start and any(map(identify, _cells_at(code_columns, top[start - 1]))):
+        start -= 1  # past rows in other languages
+    text_columns = [
+        column
+        for column in range(usual_width(top[start:]))
+        if column not in code_columns
+        and any(has_letters(_cell_at(column, cells)) for cells in top[start:])
+    ]
+    header = top[start - 1] if start else []
+    if len(text_columns) > len(code_columns):
+        text_columns = [column for column in text_columns if names_text(_cell_at(column, header))]
+    if len(text_columns) != len(code_columns):
+        return None
+    text_columns = _ordered_like(code_columns, text_columns, header)
+    return _Layout(rows_to_skip=start, text_columns=text_columns, code_columns=code_columns)
+
+
+def _ordered_like(code_columns: Sequence[int], text_columns: list[int], header: Cells) -> list[int]:
+    """`sourceString` goes with `sourceLang` wherever it stands. Otherwise the order is kept."""
+
+    def shared_words(order: Sequence[int]) -> int:
+        labels = zip(_cells_at(code_columns, header), _cells_at(order, header), strict=True)
+        return sum(len(set(words_of(code)) & set(words_of(text))) for code, text in labels)
+
+    return list(max(itertools.permutations(text_columns), key=shared_words))

@@ -2,29 +2,40 @@
 
 import io
 import itertools
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import regex
 import sentencepiece
 
+from fairseq_pivot.corpus.rows import Row, batches
 from fairseq_pivot.text.codec import SPACE, Codec
 from fairseq_pivot.text.spans import MASK
 from fairseq_pivot.vocabulary import BOS, EOS, PAD, SPECIALS, UNK
 
 WORD = regex.compile(r"\w+")
-_RARE_CHARACTER = 2e-6  # of the text; rarer ones are left unknown, and so get copied
-_MOST_TOKENS = 300_000
+# A word, or one character of a script that has no spaces between words.
+LETTER_RUN = regex.compile(
+    r"[\p{L}&&[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]]"
+    r"|[[\p{L}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]]+",
+    regex.VERSION1,
+)
+DEFAULT_WORDS = 30_000
+
+# Rare characters are left unknown, and so get copied, as long as together they are rare too.
+# Both are shares of the text.
+_RARE_CHARACTER = 2e-6
+_ALL_UNKNOWN_CHARACTERS = 5e-5
+_MOST_TOKENS = 300_000  # that subwords are learnt from
 
 
-def count_tokens(rows: Iterable[Sequence[str]]) -> tuple[Counter[str], Counter[str]]:
+def count_tokens(rows: Iterable[Row]) -> tuple[Counter[str], Counter[str]]:
     """How often each string between spaces occurs on either side."""
-    counts: tuple[Counter[str], Counter[str]] = Counter(), Counter()
-    rows = iter(rows)
-    while block := list(itertools.islice(rows, 5000)):
-        for own, texts in zip(counts, zip(*block, strict=True), strict=True):
-            own.update(" ".join(texts).split(" "))
-    return counts
+    sides: tuple[Counter[str], Counter[str]] = Counter(), Counter()
+    for batch in batches(rows, 5000):
+        for counts, texts in zip(sides, zip(*batch, strict=True), strict=True):
+            counts.update(" ".join(texts).split(" "))
+    return sides
 
 
 def count_words(tokens: Counter[str]) -> Counter[str]:
@@ -36,9 +47,13 @@ def count_words(tokens: Counter[str]) -> Counter[str]:
     return words
 
 
-def default_size(tokens: int) -> int:
-    """Subwords for a language, given the tokens in the larger leg's corpus."""
-    return 4000 if tokens < 2e6 else 8000 if tokens < 1e7 else 16000
+def default_size(corpus_tokens: int, tokens: Counter[str]) -> int:
+    """Subwords for a language with these tokens, given the size of the larger leg's corpus.
+
+    Half of them are kept for pieces longer than a character, however many characters there are.
+    """
+    size = 4000 if corpus_tokens < 2e6 else 8000 if corpus_tokens < 1e7 else 16000
+    return max(size, len(_alphabet(_count_characters(tokens))) + size // 2)
 
 
 def learn_words(tokens: Counter[str], size: int) -> Codec:
@@ -48,22 +63,41 @@ def learn_words(tokens: Counter[str], size: int) -> Codec:
     return Codec([*SPECIALS, *itertools.islice(ranked, size)], None)
 
 
-def learn_subwords(tokens: Counter[str], size: int) -> Codec:
-    """BPE never merges across a space, so token counts stand for the whole text."""
-    common = tokens.most_common(_MOST_TOKENS)
+def _count_characters(tokens: Counter[str]) -> Counter[str]:
+    # Grouping lets `Counter` do the inner loop. Without spaces, every sentence is a token.
+    by_count = defaultdict(list)
+    for token, count in tokens.items():
+        by_count[count].append(token)
     characters: Counter[str] = Counter()
-    for token, count in common:
-        for character in token:
-            characters[character] += count
-    least = _RARE_CHARACTER * characters.total()
-    alphabet = {c for c, count in characters.most_common(size // 2) if count >= least} - {
-        MASK,
-        SPACE,
-    }
+    for count, group in by_count.items():
+        for character, occurrences in Counter(itertools.chain.from_iterable(group)).items():
+            characters[character] += count * occurrences
+    return characters
+
+
+def _alphabet(characters: Counter[str]) -> set[str]:
+    total = characters.total()
+    alphabet, unknown = characters.keys() - {MASK, SPACE}, 0
+    for character, count in reversed(characters.most_common()):
+        unknown += count
+        if count >= _RARE_CHARACTER * total or unknown > _ALL_UNKNOWN_CHARACTERS * total:
+            break
+        alphabet.discard(character)
+    return alphabet
+
+
+def learn_subwords(tokens: Counter[str], size: int) -> Codec:
+    """There are more than `size` if the characters alone need more.
+
+    BPE never merges across a space, so token counts stand for the whole text.
+    """
+    characters = _count_characters(tokens)
+    alphabet = _alphabet(characters)
     blanks = {ord(character): " " for character in characters.keys() - alphabet}
-    rows = [
-        f"{text}\t{count}" for token, count in common if (text := token.translate(blanks).strip())
-    ]
+    common = [(token.translate(blanks), count) for token, count in tokens.most_common(_MOST_TOKENS)]
+    only_in_rare_tokens = alphabet.difference(*(token for token, _ in common))
+    common += [(character, 1) for character in sorted(only_in_rare_tokens)]
+    rows = [f"{token.strip()}\t{count}" for token, count in common if token.strip()]
 
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
@@ -71,7 +105,7 @@ def learn_subwords(tokens: Counter[str], size: int) -> Codec:
         input_format="tsv",
         model_writer=model,
         model_type="bpe",
-        vocab_size=size,
+        vocab_size=max(size, len(SPECIALS) + len(alphabet | {SPACE})),
         hard_vocab_limit=False,
         character_coverage=1.0,
         normalization_rule_name="identity",  # its own rules would drop ZWJ and rewrite "²"

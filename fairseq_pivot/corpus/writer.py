@@ -3,80 +3,117 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from fairseq_pivot.corpus.binarise import binarise, binarise_training
-from fairseq_pivot.corpus.cleaning import Pairs
-from fairseq_pivot.corpus.readers import Row
-from fairseq_pivot.formats.manifest import checked
+from fairseq_pivot.corpus.held_out import HeldOutSet
+from fairseq_pivot.corpus.pairs import Pairs
+from fairseq_pivot.corpus.vocabularies import count_words
 from fairseq_pivot.formats.model_folder import StoredModel
-from fairseq_pivot.formats.prepared_data import PREPARED_DATA, PreparedManifest, held_out_text_name
+from fairseq_pivot.formats.prepared_data import (
+    DROPPED_PAIRS,
+    PREPARED_DATA,
+    CleaningLimits,
+    CorpusSize,
+    PreparedManifest,
+    VocabularyOrigin,
+    held_out_text_name,
+)
+from fairseq_pivot.storage import write_json
 from fairseq_pivot.text.codec import Codec, write_dictionary
-from fairseq_pivot.triangle import Direction
+from fairseq_pivot.triangle import CorpusName, Direction, Triangle
 
-Languages = tuple[str, str]
+_NO_LIMIT = 1e9  # JSON has no infinity
 
 
-class Writer:
-    def __init__(self, folder: Path) -> None:
+class _Destination(NamedTuple):
+    folder: Path
+    codecs: dict[str, Codec]  # of the corpus's source and target, in that order
+
+
+class FolderWriter:
+    """Choose the vocabularies, write each corpus, and then `finish`."""
+
+    def __init__(self, folder: Path, languages: Triangle, limits: CleaningLimits) -> None:
         self._folder = folder
+        self._languages = languages
+        self._limits = limits
         self._codecs: dict[str, Codec] = {}
-        # A corpus with vocabularies of its own has a subfolder.
-        self._apart: dict[Languages, tuple[Path, dict[str, Codec]]] = {}
-        self._counts: dict[str, np.ndarray] = {}  # of each id, in vocabularies that are new
+        self._vocabulary_origin: VocabularyOrigin | None = None
+        self._subfolders: dict[Direction, _Destination] = {}  # for a corpus's own vocabularies
+        self._id_counts: dict[str, np.ndarray] = {}  # by language, for vocabularies that are new
+        self._word_counts: dict[CorpusName, dict[str, Counter[str]]] = {}
+        self._training_sizes: dict[CorpusName, CorpusSize] = {}
+        self._validation_sizes = dict.fromkeys(languages.corpora, 0)
 
-    def use_new(self, codecs: Mapping[str, Codec]) -> None:
+    def use_new_vocabularies(self, codecs: Mapping[str, Codec]) -> None:
         self._codecs = dict(codecs)
-        self._counts = {code: np.zeros(len(own.symbols), np.int64) for code, own in codecs.items()}
+        for language, codec in codecs.items():
+            self._id_counts[language] = np.zeros(len(codec.symbols), np.int64)
 
-    def use_those_of(self, cascade: StoredModel) -> None:
+    def use_vocabularies_of(self, cascade: StoredModel) -> None:
+        self._vocabulary_origin = VocabularyOrigin(longest=cascade.longest, copies=cascade.copies)
         first, second = cascade.routes[0]
-        for language in (first.source, first.target, second.target):
-            language.copy_to(self._folder)
-            self._codecs[language.code] = language.codec()
+        for vocabulary in (first.source, first.target, second.target):
+            vocabulary.copy_to(self._folder)
+            self._codecs[vocabulary.code] = vocabulary.codec()
         if not first.target.is_like(second.source):
-            source, target = second.source, second.target
-            (folder := self._folder / f"{source.code}-{target.code}").mkdir()
-            source.copy_to(folder)
-            target.copy_to(folder)
-            codecs = {end.code: end.codec() for end in (source, target)}
-            self._apart[source.code, target.code] = folder, codecs
+            subfolder = self._folder / str(self._languages.pivot_target)
+            subfolder.mkdir()
+            codecs = {}
+            for vocabulary in (second.source, second.target):
+                vocabulary.copy_to(subfolder)
+                codecs[vocabulary.code] = vocabulary.codec()
+            self._subfolders[self._languages.pivot_target] = _Destination(subfolder, codecs)
 
-    def _place(self, languages: Languages) -> tuple[Path, dict[str, Codec]]:
-        return self._apart.get(languages) or (self._folder, {n: self._codecs[n] for n in languages})
+    def _destination(self, direction: Direction) -> _Destination:
+        codecs = {language: self._codecs[language] for language in direction}
+        return self._subfolders.get(direction, _Destination(self._folder, codecs))
 
-    def write_training(self, pairs: Pairs, words: Sequence[Counter[str]]) -> dict[str, int]:
-        """Returns the corpus's sizes."""
-        source, target = binarise_training(pairs, *self._place(pairs.languages), words)
-        for language, side in zip(pairs.languages, (source, target), strict=True):
-            if language in self._counts:
-                self._counts[language] += side.counts
-        return {
-            "pairs": pairs.count,
-            "tokens": int(np.maximum(source.lengths, target.lengths).sum()),
-            "long_source": int(np.percentile(source.lengths, 99.9)),
-        }
-
-    def write_held_out(self, split: str, languages: Languages, rows: Sequence[Row]) -> None:
-        folder, codecs = self._place(languages)
-        binarise(rows, folder / f"{split}.{'-'.join(languages)}", codecs)
-        if rows:
-            path = self._folder / held_out_text_name(split, Direction(*languages))
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes("".join(f"{source}\t{target}\n" for source, target in rows).encode())
-
-    def finish(self, content: dict[str, Any]) -> None:
-        """Write the new vocabularies, and then the manifest."""
-        for code, counts in self._counts.items():
-            codec = self._codecs[code]
-            write_dictionary(self._folder / f"dict.{code}.txt", codec.symbols, counts.tolist())
-            if codec.subwords:
-                (self._folder / f"spm.{code}.model").write_bytes(codec.subwords)
-        files = (path for path in self._folder.rglob("*") if path.is_file())
-        content = content | {"subwords": any(own.subwords for own in self._codecs.values())}
-        manifest = checked(content, PreparedManifest, self._folder)
-        PREPARED_DATA.write(
-            self._folder, manifest, (str(path.relative_to(self._folder)) for path in files)
+    def write_training(self, pairs: Pairs, token_counts: Sequence[Counter[str]]) -> None:
+        corpus = self._languages.corpus_for(pairs.direction)
+        word_counts = [count_words(side) for side in token_counts]
+        self._word_counts[corpus] = dict(zip(pairs.direction, word_counts, strict=True))
+        folder, codecs = self._destination(pairs.direction)
+        source, target = binarise_training(pairs, folder, codecs, word_counts)
+        for language, side in zip(pairs.direction, (source, target), strict=True):
+            if language in self._id_counts:
+                self._id_counts[language] += side.id_counts
+        self._training_sizes[corpus] = CorpusSize(
+            pairs=pairs.count,
+            tokens=int(np.maximum(source.lengths, target.lengths).sum()),
+            long_source=int(np.percentile(source.lengths, 99.9)),
         )
+
+    def write_held_out(self, held_out: HeldOutSet) -> None:
+        """Both as ids, for fairseq, and as text."""
+        split, direction, rows = held_out.split, held_out.direction, held_out.rows
+        folder, codecs = self._destination(direction)
+        binarise(rows, folder / f"{split}.{direction}", codecs)
+        path = self._folder / held_out_text_name(split, direction)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes("".join(f"{source}\t{target}\n" for source, target in rows).encode())
+        if split == "valid":
+            self._validation_sizes[self._languages.corpus_for(direction)] = len(rows)
+
+    def finish(self) -> None:
+        """Write the counts and the new vocabularies, and then the manifest."""
+        write_json(self._folder / "words.json", self._word_counts)
+        for language, counts in self._id_counts.items():
+            codec = self._codecs[language]
+            write_dictionary(self._folder / f"dict.{language}.txt", codec.symbols, counts.tolist())
+            if codec.subwords:
+                (self._folder / f"spm.{language}.model").write_bytes(codec.subwords)
+        manifest = PreparedManifest(
+            languages=self._languages,
+            train=self._training_sizes,
+            valid=self._validation_sizes,
+            subwords=any(codec.subwords for codec in self._codecs.values()),
+            limits=self._limits._replace(max_ratio=min(self._limits.max_ratio, _NO_LIMIT)),
+            like=self._vocabulary_origin,
+        )
+        paths = (path for path in self._folder.rglob("*") if path.is_file())
+        names = {str(path.relative_to(self._folder)) for path in paths}
+        PREPARED_DATA.write(self._folder, manifest, names - {DROPPED_PAIRS})

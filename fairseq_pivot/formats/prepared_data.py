@@ -13,7 +13,8 @@ from fairseq_pivot.triangle import CorpusName, Direction, Triangle
 COPYING_SPLIT = "copying"
 HELD_OUT_SPLITS = ("valid", "test")
 # Every pair that was left out, with its origin and the reason. Versions 1 and 2 have no such list.
-DROPPED_PAIRS = "dropped.tsv"
+# It is for the user, who may edit or remove it, so the manifest has no checksum for it.
+DROPPED_PAIRS = "dropped.jsonl"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Reading lines of UTF-8. Only LF ends one, whatever else Unicode calls a line break."""
+"""Reading lines of text. Only LF or CRLF ends one, whatever else Unicode calls a line break."""
 
 import contextlib
 import io
@@ -9,13 +9,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import webencodings
 from xopen import xopen
 
 from fairseq_pivot.errors import UserError
 
 COMPRESSIONS = (".gz", ".bz2", ".xz")
 MAX_LINE_BYTES = 2**20
-_UNREADABLE = (EOFError, OSError, lzma.LZMAError, zlib.error)
+# Real text expands less than twentyfold. A small file is harmless however much it expands.
+MAX_EXPANSION = 500
+HARMLESS_BYTES = 2**25
+UNREADABLE = (EOFError, OSError, lzma.LZMAError, zlib.error)
+
+_FIRST_READ_BYTES = 2**10
+_LARGEST_READ_BYTES = 2**17
+
+
+class UndecodableText(UserError):
+    """A file has bytes that are not text in its encoding."""
 
 
 @contextlib.contextmanager
@@ -26,45 +37,84 @@ def opened(path: Path) -> Iterator[Any]:
             _refuse_bomb(path)
         with xopen(path, "rb", threads=0) as stream:
             yield stream
-    except _UNREADABLE as error:
-        raise UserError(
-            f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
-        ) from error
+    except UNREADABLE as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"cannot read {path}: {cause}") from error
 
 
 def _refuse_bomb(path: Path) -> None:
-    """Real text expands less than twentyfold."""
     with path.open("rb") as file:
-        start = io.BytesIO(file.read(2**16))
-    with contextlib.suppress(*_UNREADABLE), xopen(start, "rb", threads=0) as stream:
-        if sum(len(stream.read(2**20)) for _ in range(33)) > 2**25:
-            raise UserError(
-                f"{path} expands over 500 times, unlike text: unpack it if you trust it"
+        start = io.BytesIO(file.read(HARMLESS_BYTES // MAX_EXPANSION))
+    expanded_bytes = 0
+    with contextlib.suppress(*UNREADABLE), xopen(start, "rb", threads=0) as stream:
+        while expanded_bytes <= HARMLESS_BYTES and (data := stream.read(2**20)):
+            expanded_bytes += len(data)
+    if expanded_bytes > HARMLESS_BYTES:
+        raise expands_too_much(path)
+
+
+def expands_too_much(name: object) -> UserError:
+    return UserError(
+        f"{name} expands over {MAX_EXPANSION} times, unlike text: unpack it if you trust it"
+    )
+
+
+def decoded(stream: Any, name: object, encoding: Any = webencodings.UTF8) -> Iterator[str]:
+    """The text, as it arrives. A byte-order mark overrules `encoding`.
+
+    The first pieces are small, so that work on them starts soon.
+    """
+    decoder = webencodings.IncrementalDecoder(encoding, errors="strict")
+    size, lines_before = _FIRST_READ_BYTES, 0
+    try:
+        while data := stream.read1(size):
+            # The decoder would hold back a very short first line, in case it starts such a mark.
+            is_short_first_line = (
+                decoder.encoding is None and data.endswith(b"\n") and len(data) < 3
             )
+            text = decoder.decode(data, final=is_short_first_line)
+            lines_before += text.count("\n")
+            size = min(8 * size, _LARGEST_READ_BYTES)
+            yield text
+        yield decoder.decode(b"", final=True)
+    except UnicodeDecodeError as error:
+        readable = error.object[: error.start].decode(decoder.encoding.codec_info.name, "ignore")
+        line_number = lines_before + readable.count("\n") + 1
+        raise UndecodableText(
+            f"{name}, line {line_number}: not {decoder.encoding.name.upper()}; "
+            "save the file as UTF-8"
+        ) from error
 
 
-def blocks(stream: Any, name: object) -> Iterator[list[str]]:
-    """The lines, as many at a time as have arrived. The first blocks are small, to come soon."""
-    size, rest, count = 2**10, b"", 0
-    while data := stream.read1(size):
-        size = min(8 * size, 2**17)
-        if len(rest) + len(data.partition(b"\n")[0]) > MAX_LINE_BYTES:
-            raise UserError(f"{name}, line {count + 1}: longer than 1 MiB; lines must end in LF")
-        whole, end, rest = (rest + data).rpartition(b"\n")
-        if end:
-            lines = _decode(whole, name, count)
+def blocks(stream: Any, name: object, encoding: Any = webencodings.UTF8) -> Iterator[list[str]]:
+    """The lines without their ends, as many at a time as have arrived."""
+    unfinished, count = "", 0
+    for text in decoded(stream, name, encoding):
+        *lines, unfinished = (unfinished + text).replace("\r\n", "\n").split("\n")
+        # Only the line that began in an earlier piece can be long.
+        continued = lines[0] if lines else unfinished
+        if len(continued.encode()) > MAX_LINE_BYTES:
+            raise UserError(
+                f"{name}, line {count + 1}: longer than 1 MiB; lines must end in LF, not CR alone"
+            )
+        if lines:
+            if count == 0:  # a few stray CRs are white space
+                _refuse_cr_line_ends(lines[0], name, most_parts=3)
             count += len(lines)
             yield lines
-    if rest.removeprefix(b"\xef\xbb\xbf"):
-        yield _decode(rest, name, count)
+    if unfinished:
+        if count == 0:
+            _refuse_cr_line_ends(unfinished, name, most_parts=1)
+        yield [unfinished]
 
 
-def _decode(data: bytes, name: object, before: int) -> list[str]:
-    try:
-        return data.decode("utf-8" if before else "utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        line = before + error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{name}, line {line}: not UTF-8; save the file as UTF-8") from error
+def _refuse_cr_line_ends(first_line: str, name: object, *, most_parts: int) -> None:
+    if sum(1 for part in first_line.split("\r") if part.strip()) > most_parts:
+        raise ends_lines_with_cr(name)
+
+
+def ends_lines_with_cr(name: object) -> UserError:
+    return UserError(f"{name} ends its lines with CR alone: save it with LF or CRLF")
 
 
 def file_blocks(path: Path) -> Iterator[list[str]]:

@@ -1,6 +1,8 @@
 """`fairseq-pivot prepare`, read back with fairseq's own loaders."""
 
+import itertools
 import json
+import random
 import shutil
 
 import pytest
@@ -168,3 +170,60 @@ def test_held_out_text_keeps_the_words_that_the_vocabulary_lacks(tmp_path):
     (tmp_path / "more").mkdir()
     pairs = data.write_more([str(synthetic)], Direction("de", "fr"), tmp_path / "more")
     assert (pairs.count, pairs.dropped) == (1, {"also in validation or test": 1})
+
+
+def test_every_dropped_pair_is_listed_and_only_short_copies_stay(tmp_path):
+    name, copy = ("Juan de Ayolas, 1536",) * 2, ("This was never translated.",) * 2
+    first = [("Ja", "Yes"), name, copy, ("", "Blank"), ("Ja", "Yes"), ("Geheim", "Hidden")]
+    valid = table(tmp_path / "valid.tsv", "de-fr", [("Geheim", "Secret"), ("", "Vide")])
+    said = succeeds(*command(tmp_path, first, [("Yes", "Oui")], "--valid", valid))
+    assert stored(tmp_path / "data", "train", "de-en") == first[:2]
+    path = tmp_path / "data/dropped.jsonl"
+    assert str(path) in said
+    dropped = list(map(json.loads, path.read_text("utf-8").splitlines()))
+    corpus = str(tmp_path / "1.tsv")
+    assert [(pair["origin"], pair["line"], pair["reason"]) for pair in dropped] == [
+        (str(valid), 3, "blank"),
+        (corpus, 4, "untranslated"),
+        (corpus, 5, "blank"),
+        (corpus, 6, "duplicate"),
+        (corpus, 7, "also in validation or test"),
+    ]
+    assert dropped[-1]["translation"] == {"de": "Geheim", "en": "Hidden"}
+    path.unlink()
+    assert Prepared(tmp_path / "data").manifest.version == 3
+
+
+def test_swapped_or_shifted_corpora_need_a_flag(text, tmp_path):
+    first, second = lines(text / "train.es-en", "es-en"), lines(text / "train.en-fr", "en-fr")
+    swapped = [row[::-1] for row in second]
+    assert "2.tsv seem to be swapped" in refusal(*command(tmp_path, first, swapped))
+    shifted = [(source, target) for (source, _), (_, target) in itertools.pairwise(first)]
+    assert "1.tsv stop matching near line" in refusal(*command(tmp_path, shifted, second))
+    assert not (tmp_path / "data").exists()
+    succeeds(*command(tmp_path, shifted, swapped, "--skip-checks"))
+
+
+def test_a_legacy_code_page_is_refused_until_it_is_named(tmp_path):
+    arguments = command(tmp_path, [], [("Men", "Garçons")])
+    (tmp_path / "1.tsv").write_text("de\ten\nMänner\tMen\n", "cp1252")
+    message = refusal(*arguments)
+    assert "1.tsv, line 2: not UTF-8" in message
+    assert "--encoding" in message
+    assert "ansi is unknown" in refusal(*arguments, "--encoding", "ansi")
+    succeeds(*arguments, "--encoding", "windows-1252")
+    assert stored(tmp_path / "data", "train", "de-en") == [("Männer", "Men")]
+    assert stored(tmp_path / "data", "train", "en-fr") == [("Men", "Garçons")]
+
+
+@pytest.mark.parametrize("flags", [(), ("--vocab-size", 500)])
+def test_the_vocabulary_covers_thousands_of_characters(tmp_path, monkeypatch, flags):
+    monkeypatch.setattr("fairseq_pivot.corpus.vocabularies._MOST_TOKENS", 300)
+    characters = [chr(0x4E00 + index) for index in range(5000)]
+    random.Random(0).shuffle(characters)
+    rows = [("".join(characters[start : start + 10]), f"a {start}") for start in range(0, 5000, 10)]
+    said = succeeds(*command(tmp_path, rows, numbered("one", "un", 3), *flags))
+    training = stored(tmp_path / "data", "train", "de-en")
+    assert len(training) == 475
+    assert set(training) <= set(rows)
+    assert ("500 cannot hold its characters" in said) == bool(flags)

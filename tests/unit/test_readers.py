@@ -1,19 +1,24 @@
 """Parallel text as people download and save it."""
 
 import bz2
+import csv
 import gzip
+import io
 import json
 import lzma
 import random
 import re
 import unicodedata
+import zipfile
 
+import openpyxl
 import pytest
 from xopen import xopen
 
-from fairseq_pivot.corpus.readers import read_rows
+from fairseq_pivot.corpus.readers import read_held_out, read_numbered_rows, read_rows
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.text.normalise import normalise
+from fairseq_pivot.text.lines import blocks
+from fairseq_pivot.text.normalise import normalise, undo_double_encoding
 
 ROWS = [("Grüß dich, Jo.", "Hi, Jo."), ('"Ja", sagte er.', '"Yes," he said.'), ("Gut; so", "Fine")]
 TSV = "".join(f"{de}\t{en}\n" for de, en in ROWS)
@@ -43,11 +48,18 @@ def quoted(rows, delimiter):
         ("", lambda data: data[:-1]),
         ("", lambda data: unicodedata.normalize("NFD", data.decode()).encode()),
         ("", lambda data: data.replace(b" ", "\xa0".encode()).replace(b"a", "a\xad".encode())),
+        ("", lambda data: data.decode().replace("\n", "\r\n").encode("utf-16")),
+        ("", lambda data: ("\ufeff" + data.decode()).encode("utf-16-be")),
+        ("", lambda data: data.decode("cp1252").encode()),
+        ("", lambda data: data.decode("latin-1").encode()),
         (".gz", gzip.compress),
         (".xz", lzma.compress),
         (".bz2", bz2.compress),
     ],
-    ids=["crlf", "bom", "no final newline", "nfd", "nbsp and soft hyphen", "gz", "xz", "bz2"],
+    ids=[
+        *("crlf", "bom", "no final newline", "nfd", "nbsp and soft hyphen", "utf-16", "utf-16-be"),
+        *("twice through cp1252", "twice through latin-1", "gz", "xz", "bz2"),
+    ],
 )
 def test_a_file_saved_another_way_reads_the_same(tmp_path, ending, save):
     german, english = (
@@ -83,11 +95,13 @@ def test_sides_of_unequal_length_are_refused(tmp_path):
     ("ending", "data", "message"),
     [
         ("", b"a\n" * 3000 + "ü\n".encode("latin-1"), r"train\.de, line 3001: not UTF-8"),
-        ("", "a\n".encode("utf-16"), r"train\.de, line 1: not UTF-8"),
+        ("", "a\nb\nc".encode("utf-16")[:-1], r"train\.de, line 3: not UTF-16"),
+        ("", b"a\rb\r", r"train\.de ends its lines with CR alone"),
+        ("", b"a\r" * 400 + b"\n", r"train\.de ends its lines with CR alone"),
         ("", b"a\r" * 2**20, r"train\.de, line 1: longer than 1 MiB"),
         (".gz", gzip.compress(b"a\n" * 99)[:-9], r"cannot read .*train\.de\.gz"),
     ],
-    ids=["latin-1", "utf-16", "no line ends", "cut short"],
+    ids=["latin-1", "utf-16 cut short", "cr", "cr and a final lf", "no line ends", "cut short"],
 )
 def test_unreadable_files_are_refused_by_name(tmp_path, ending, data, message):
     with pytest.raises(UserError, match=message):
@@ -113,8 +127,24 @@ def test_unreadable_files_are_refused_by_name(tmp_path, ending, data, message):
         ("a.txt", quoted([("de", "en"), *ROWS], ";"), ""),
         ("a.csv", quoted([("de", "en"), *ROWS], ",").replace("dich, ", "dich,\n"), ""),
         ("a.tsv.gz", gzip.compress(("de\ten\n" + TSV).encode()), ""),
+        ("a.txt", ("de\ten\n" + TSV).encode("utf-16"), ""),
+        ("a.tsv", "de\ten\n" + TSV.replace("Gut; so", '"Gut;\n\nso"') + "de\ten\n", ""),
+        ("a.tsv", "de\ten\n" + TSV.replace("Gut; so", '"Gut;\tso"'), ""),
+        ("a.tsv", "".join(f"deu\teng\t{de}\t{en}\n" for de, en in ROWS), ""),
+        (
+            "a.csv",
+            "id,sourceLang,targetLang,targetString,sourceString,url\n"
+            + quoted([("7", "en", "de_DE", de, en, "a.org") for de, en in ROWS], ","),
+            "",
+        ),
+        (
+            "a.tsv",
+            "de_id\tGerman sentence\ten_id\tEnglish sentence\n"
+            + "".join(f"s1\t{de}\ts2\t{en}\n" for de, en in ROWS),
+            "",
+        ),
     ],
-    ids=range(16),
+    ids=range(22),
 )
 def test_tables_give_whole_sentences(tmp_path, name, content, columns):
     assert read(tmp_path / name, content, columns) == ROWS
@@ -131,7 +161,18 @@ def test_tables_give_whole_sentences(tmp_path, name, content, columns):
         ("a.csv", 'de,en\n"Ja,Yes\nNein,No\n', "", "line 2: broken quotes"),
         ("a.jsonl", '{"de": "a", "en": "b"}\n[1]\n', "", "line 2: not one JSON object"),
         ("a.jsonl", '{"translation": {"de": "a", "ro": "b"}}\n', "", "has no en text"),
-        ("a.csv", "de_id,de_text,en\n1,Ja,Yes\n", "", "unclear which of de_id, de_text, en"),
+        ("a.csv", "text_de,de_text,en\nJa,Gut,Yes\n", "", "unclear which of text_de, de_text, en"),
+        ("a.csv", "de_id,en_id\ns1,s2\n", "", "(it has 'de_id', 'en_id')"),
+        ("a.tsv", "deu\teng\tWeb\tJa\tYes\n" * 2, "", "does not say which column"),
+        ("a.tsv", 'de\ten\rJa\t"Yes\nSir"\r', "", "CR alone"),
+        ("a.txt", "Ja;Yes\n", "#de,en", "only one column"),
+        ("a.json", '[{"de": "Ja", "en": "Yes"},]', "", "not one JSON array"),
+        ("a.json", '[{"deu": "Ja", "fra": "Oui"}]', "", "has no en text; it has 'deu', 'fra'"),
+        ("a.tmx", '<tu><tuv lang="fr"><seg>Oui</seg></tuv></tu>', "", "no de text; it has 'fr'"),
+        ("a.tmx", "<tmx/>", "#de,en", "has no columns"),
+        ("a.xlsx", TSV, "", "not a zip file"),
+        ("a.parquet", TSV, "", "cannot read"),
+        ("a.zip", TSV, "", "not a zip file"),
         ("a.jsonl", '{"de": "a", "en-US": "b", "en-GB": "c"}', "", "unclear which of"),
         ("a.tmx", "<tmx><body><tu>", "", "not well-formed"),
         ("a.de", "Ja\n", "", "give the prefix"),
@@ -198,3 +239,179 @@ def test_tmx_never_expands_entities(tmp_path):
     )
     with pytest.raises(UserError, match=r"a\.tmx"):
         list(read_rows(str(tmp_path / "a.tmx"), ("de", "en")))
+
+
+def test_a_short_first_line_is_given_before_the_next_arrives():
+    class Terminal:
+        def __init__(self, *typed):
+            self.typed = list(typed)
+
+        def read1(self, size):
+            return self.typed.pop(0)
+
+    for first_line in ("", "a", "ä"):
+        terminal = Terminal(f"{first_line}\n".encode(), b"next\r", b"\n")
+        arriving = blocks(terminal, "the input")
+        assert next(arriving) == [first_line]
+        assert len(terminal.typed) == 2
+        assert next(arriving) == ["next"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("latin-1", "l’œuf"), ("cp1251", "да"), ("gbk", "你好"), ("cp850", "Öl")]
+)
+def test_a_legacy_encoding_spares_the_files_in_unicode(tmp_path, encoding, text):
+    (tmp_path / "a.xx").write_text(text, encoding.replace("latin-1", "cp1252"))
+    (tmp_path / "a.yy").write_text(text, "utf-8")
+    (tmp_path / "a.zz").write_text(text, "utf-16")
+    rows = read_numbered_rows(str(tmp_path / "a"), ("xx", "yy", "zz"), encoding)
+    assert list(rows) == [(1, (text, text, text))]
+
+
+def test_only_text_that_was_encoded_twice_is_repaired():
+    for text in ("Männer à l’école", "Привет, мир", "你好，世界"):
+        assert undo_double_encoding(text.encode().decode("latin-1")) == text
+    for text in ("«\xa0café\xa0»", "NÃO É", "„Spaß“", "AMANHÃ…"):
+        assert undo_double_encoding(text) == text
+
+
+@pytest.mark.parametrize(
+    ("code", "label"),
+    [
+        *(("de", label) for label in ("deu", "ger", "deu_Latn", "German (Germany)", "text_de")),
+        *(("de", label) for label in ("Source (German)", "germanText", "de-AT")),
+        ("deu", "de"),
+        ("zh-CN", "zh-Hans-CN"),
+        ("zh", "zho_Hant"),
+        ("xx", "xx_text"),
+    ],
+)
+def test_a_language_is_found_under_any_spelling(tmp_path, code, label):
+    languages = code, "en"
+    assert read(tmp_path / "a.tsv", f"{label}\teng\n{TSV}", languages=languages) == ROWS
+    record = json.dumps({label: "Ja", "English": "Yes"})
+    assert read(tmp_path / "a.jsonl", record, languages=languages) == [("Ja", "Yes")]
+
+
+@pytest.mark.parametrize(("code", "label"), [("zh-CN", "zh-TW"), ("sr-Latn", "srp_Cyrl")])
+def test_another_region_or_script_is_not_taken(tmp_path, code, label):
+    with pytest.raises(UserError, match=f"it has '{label}', 'en'"):
+        read(tmp_path / "a.tsv", f"{label}\ten\n{TSV}", languages=(code, "en"))
+
+
+def test_a_column_of_numbers_is_not_indonesian(tmp_path):
+    content = "id\tIndonesian\ten\n1\tYa\tYes\n"
+    assert read(tmp_path / "a.tsv", content, languages=("id", "en")) == [("Ya", "Yes")]
+
+
+def test_each_row_may_name_its_own_languages(tmp_path):
+    content = "DE \teng\tJa\tYes\nen\tde\tNo\tNein\nfr\ten\tSi\tIf\nde.\ten\tSo\tThus\n"
+    rows = [("Ja", "Yes"), ("Nein", "No"), ("", "If"), ("So", "Thus")]
+    assert read(tmp_path / "a.tsv", content) == rows
+
+
+def test_words_that_happen_to_be_codes_are_text(tmp_path):
+    assert read(tmp_path / "a.tsv", "de\ten\nja\tyes\nes\tit\n") == [("ja", "yes"), ("es", "it")]
+
+
+def test_a_spreadsheets_quotes_go_and_lines_keep_their_numbers(tmp_path):
+    content = 'de\ten\r\n"Eins\nzwei"\t"One\ntwo"\r\nJa\tYes\r\n"Hallo, Welt"\t"Hello, world"\r\n'
+    (tmp_path / "a.txt").write_bytes(content.encode("utf-16"))
+    assert list(read_numbered_rows(str(tmp_path / "a.txt"), ("de", "en"))) == [
+        (2, ("Eins zwei", "One two")),
+        (5, ("Ja", "Yes")),
+        (6, ("Hallo, Welt", "Hello, world")),
+    ]
+
+
+def test_quotations_in_published_tsv_are_text(tmp_path):
+    rows = [('"Komm.', '"Come.'), ('Jetzt."', 'Now."'), ('"Ja, gut."', '"Yes, fine."')]
+    assert (
+        read(tmp_path / "a.tsv", "de\ten\n" + "".join(f"{de}\t{en}\n" for de, en in rows)) == rows
+    )
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize(("name", "delimiter"), [("a.tsv", "\t"), ("a.csv", ","), ("a.csv", ";")])
+def test_whatever_the_csv_module_writes_is_read_back(tmp_path, name, delimiter, quoting):
+    rng = random.Random(0)
+    for _ in range(20):
+        cells = ["".join(rng.choices('ab ,;"\n', k=rng.randint(0, 6))) + "c" for _ in range(16)]
+        rows = list(zip(cells[::2], cells[1::2], strict=True))
+        content = io.StringIO()
+        csv.writer(content, delimiter=delimiter, quoting=quoting).writerows([("de", "en"), *rows])
+        expected = [tuple(map(normalise, row)) for row in rows]
+        assert read(tmp_path / name, content.getvalue()) == expected
+
+
+@pytest.mark.parametrize(
+    ("code", "text"),
+    [
+        ("<ph>&lt;br/></ph>", "eins zwei"),
+        ('<ph x="1"/>', "eins zwei"),
+        ("<ut>\\line</ut>", "eins zwei"),
+        ("<ept>&lt;/p></ept><bpt>&lt;p></bpt>", "eins zwei"),
+        ("<bpt>&lt;b></bpt>", "einszwei"),
+    ],
+)
+def test_a_tmx_code_that_parts_words_is_a_space(tmp_path, code, text):
+    variants = (f'<tuv xml:lang="{own}"><seg>eins{code}zwei</seg></tuv>' for own in ("deu", "eng"))
+    assert read(tmp_path / "a.tmx", f"<tmx><tu>{''.join(variants)}</tu></tmx>") == [(text, text)]
+
+
+def test_a_json_array_may_be_one_long_line(tmp_path):
+    records = [{"translation": {"de": de, "en": en}, "note": "a" * 2**19} for de, en in ROWS]
+    assert read(tmp_path / "a.json", json.dumps(records)) == ROWS
+    records = [{"id": 1, "source": en, "target": de} for de, en in ROWS]
+    assert read(tmp_path / "a.json", json.dumps(records, indent=1), "#,en,de") == ROWS
+
+
+def zipped(members):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+def test_a_zip_gives_its_corpus(tmp_path):
+    german, english = ("\n".join(side) for side in zip(*ROWS, strict=True))
+    opus = {"A.de-en.de": german, "A.de-en.en": english, "A.de-en.xml": "<a/>", "README": "Hi"}
+    assert read(tmp_path / "de-en.txt.zip", zipped(opus)) == ROWS
+    tmx = '<tu><tuv lang="de"><seg>Ja</seg></tuv><tuv lang="en"><seg>Yes</seg></tuv></tu>'
+    members = {"x/a.tmx": tmx, "__MACOSX/x/._a.tmx": "", "readme.txt": "Hi"}
+    assert read(tmp_path / "a.zip", zipped(members)) == [("Ja", "Yes")]
+    assert read(tmp_path / "a.zip", zipped({"deu.txt": TSV, "_about.txt": ""}), "#de,en") == ROWS
+
+    several = zipped(opus | {"test.deu": "Ja", "test.eng": "Yes"})
+    with pytest.raises(UserError, match=r"several corpora .* as in .*a\.zip/A\.de-en"):
+        read(tmp_path / "a.zip", several)
+    assert read(tmp_path / "a.zip", several, "/test") == [("Ja", "Yes")]
+    languages = "de", "fr", "en"
+    assert read_held_out(f"{tmp_path}/a.zip/test", languages) == {"de": ["Ja"], "en": ["Yes"]}
+    with pytest.raises(UserError, match=r"no de-fr corpus; it holds 'A\.de-en\.de'"):
+        read(tmp_path / "a.zip", several, languages=("de", "fr"))
+    with pytest.raises(UserError, match="expands over 500 times"):
+        read(tmp_path / "a.zip", zipped({"a.tsv": "\n" * (2**25 + 1)}))
+
+
+def test_a_workbook_gives_the_sheet_that_names_the_languages(tmp_path):
+    workbook, path = openpyxl.Workbook(), tmp_path / "a.xlsx"
+    workbook.active.append(["Notes"])
+    sheet = workbook.create_sheet("Text")
+    for row in [["Title"], [], ["German", "English"], *ROWS, [1984, "#N/A"]]:
+        sheet.append(row)
+    workbook.save(path)
+    assert list(read_rows(str(path), ("de", "en"))) == [*ROWS, ("1984", "")]
+    workbook.copy_worksheet(sheet)
+    workbook.save(path)
+    with pytest.raises(UserError, match=r"several sheets \('Text', 'Text Copy'\)"):
+        list(read_rows(str(path), ("de", "en")))
+
+
+def test_parquet_gives_nested_or_flat_columns(tmp_path):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    flat = [{"de": de, "en": en} for de, en in ROWS]
+    for records in (flat, [{"id": "a", "translation": record} for record in flat]):
+        parquet.write_table(arrow.Table.from_pylist(records), tmp_path / "a.parquet")
+        assert list(read_rows(str(tmp_path / "a.parquet"), ("de", "en"))) == ROWS

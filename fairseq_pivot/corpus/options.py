@@ -1,0 +1,23 @@
+"""What `fairseq-pivot prepare` is asked to do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_pivot.formats.prepared_data import CleaningLimits
+from fairseq_pivot.triangle import CorpusName, Triangle
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareOptions:
+    languages: Triangle
+    # Text is named as `read_numbered_rows` takes it. What the user did not give has no entry.
+    training: Mapping[CorpusName, Sequence[str]]
+    held_out: Mapping[str, str]  # by split
+    legacy_encoding: str | None  # of the files that are not Unicode
+    check_corpora: bool  # for swapped and shifted sides
+    limits: CleaningLimits
+    split_overlap: bool
+    vocabulary_size: int | None  # by default it follows the amount of text
+    whole_words: bool
+    like: Path | None  # a model folder whose vocabularies to use
