@@ -11,6 +11,8 @@ from pathlib import Path
 
 from running import COMMAND, corpus, measured, preparing, read, triangle_parser
 
+from fairseq_pivot.formats.run import read_run
+
 Rows = dict[str, Path]
 TABLES = ("cheng2", "cheng3.3", "cheng6", "cheng7", "huck7")
 
@@ -39,13 +41,15 @@ class Experiments:
         """From the trained legs, at one rate for every recipe."""
         stage = self.legs() / "training/legs/checkpoint_best.pt"
         starts = "--source-pivot-checkpoint", stage, "--pivot-target-checkpoint", stage
-        return self.train(name, "--recipe", recipe, *starts, *flags, data=data)
+        run = self.train(name, "--recipe", recipe, *starts, *flags, data=data)
+        # The run itself exports the legs that it started from if they validate better.
+        return run / "training/candidates" / ("likelihood" if recipe == "likelihood" else "cascade")
 
     def equally_long(self, name: str, recipe: str, data: Path | None = None) -> Path:
         """Continue for as many updates as the likelihood recipe chose for the whole bridge."""
-        run = self.continued("likelihood", "likelihood") / "training/run.json"
-        ((_, flags, *_),) = json.loads(run.read_bytes())["stages"]
-        return self.continued(name, recipe, "--max-update", *flags["--max-update"], data=data)
+        run = self.continued("likelihood", "likelihood").parent.parent
+        updates = read_run(run).plan.stages[-1].updates
+        return self.continued(name, recipe, "--max-update", updates, data=data)
 
     def cheng2(self) -> Rows:
         return {

@@ -4,15 +4,31 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from fairseq_pivot.recipes.plan import RECIPES
+from fairseq_pivot.recipes import RECIPE_NAMES
+
+_FAIRSEQ_FLAGS = """\
+Any other flag goes to fairseq-train, in place of the recipe's own. The usual ones:
+  --max-update N        updates of the first stage; the other stages follow in proportion
+  --lr RATE             learning rate of the first stage; the others follow likewise
+  --max-tokens N        tokens in a batch; lower it if memory runs out
+  --arch NAME           pivot_lstm_small, pivot_lstm, pivot_rnnsearch,
+                        pivot_transformer_small or pivot_transformer
+  --dropout P           dropout probability
+  --seed N              another seed gives another run
+  --cpu                 train on the CPU although there is a GPU
+  --source-pivot-checkpoint FILE, --pivot-target-checkpoint FILE
+                        start from legs that you have trained already
+  --freeze-leg LEG      keep your source-pivot or pivot-target leg as it is
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Any other flags go to fairseq-train, in place of the recipe's own."
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = _FAIRSEQ_FLAGS
     parser.add_argument("data", type=Path, help="a folder made by prepare")
     parser.add_argument("--out", type=Path, required=True, help="the model folder")
     what = parser.add_mutually_exclusive_group()
-    what.add_argument("--recipe", choices=RECIPES, help="the method (default best)")
+    what.add_argument("--recipe", choices=RECIPE_NAMES, help="the method (default best)")
     what.add_argument("--direction", metavar="A-B", help="train one translator, such as en-de")
     parser.add_argument(
         "--synthetic",
@@ -25,7 +41,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_pivot.recipes.training import Request, train
+    from fairseq_pivot.recipes.training import TrainingOptions, train
 
-    request = Request(args.recipe, args.direction, args.synthetic, args.extra)
-    train(args.data, args.out, request, partial(print, flush=True))
+    options = TrainingOptions(
+        recipe=args.recipe,
+        direction=args.direction,
+        synthetic=args.synthetic,
+        fairseq_words=args.extra,
+    )
+    train(args.data, args.out, options, partial(print, flush=True))

@@ -1,65 +1,132 @@
-"""`run.json`: what a run was asked for, and the plan that it follows to the end."""
+"""`training/run.json`: what a run of `fairseq-pivot train` was asked for, and its plan."""
 
-import shutil
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fairseq_pivot.errors import UserError
-from fairseq_pivot.formats.model_folder import MODEL_FOLDER
-from fairseq_pivot.recipes.flags import Flags, number
-from fairseq_pivot.recipes.plan import Plan, Stage
-from fairseq_pivot.recipes.settings import LEG_STARTS
+import msgspec
+
+from fairseq_pivot.formats.manifest import checked
+from fairseq_pivot.plugin.train_flags import Flags, parse_flags
 from fairseq_pivot.storage import read_json, refuse_newer, write_json
 
-_VERSION = 2
-_BATCH = ("--max-tokens", "--update-freq")
+_VERSION = 3
+_FILE_NAME = "run.json"
 
 
-def begun(work: Path) -> dict[str, Any] | None:
-    """What `claim` wrote. A run that saved nothing, say for a mistyped flag, has not begun."""
-    if not any(work.glob("*/*.pt")) and not (work.parent / MODEL_FOLDER.manifest_name).exists():
-        return None
-    run = read_json(work / "run.json")
-    refuse_newer(work / "run.json", run["version"], _VERSION)
-    return _from_version_1(run) if run["version"] == 1 else run
+@dataclass(frozen=True, kw_only=True)
+class Synthetic:
+    """Pairs that one model makes for another to train on."""
+
+    method: str  # as in `fairseq-pivot synthesize`
+    teacher: str  # the stage that translates
 
 
-def _from_version_1(run: dict[str, Any]) -> dict[str, Any]:
-    """It had only joint stages, each started from the one before."""
-    stages: list[Stage] = []
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """One run of fairseq-train.
+
+    Wherever a stage is named, the full path of a checkpoint that the user gave may stand instead.
+    """
+
+    name: str
+    flags: Flags
+    # A flag such as `encoder_checkpoint`, and the stage whose checkpoint it names.
+    start_from: dict[str, str] = field(default_factory=dict)
+    synthetic: tuple[Synthetic, ...] = ()
+
+    @property
+    def updates(self) -> int:
+        return self.flags["max_update"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    stages: list[Stage]
+    # The models to choose between. Each is one stage, or the two stages that its legs come from.
+    candidates: dict[str, list[str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunIdentity:
+    """What must stay the same for a command to continue a run."""
+
+    data: str  # the checksum of the prepared folder's manifest
+    recipe: str  # its name, or the --direction
+    synthetic: str | None  # a digest of the user's synthetic pairs
+    flags: Flags  # the user's
+    gpus: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredRun:
+    identity: RunIdentity
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class _Header:
+    version: int
+
+
+def write_run(folder: Path, run: StoredRun) -> None:
+    write_json(folder / _FILE_NAME, {"version": _VERSION, **msgspec.to_builtins(run)})
+
+
+def read_run(folder: Path) -> StoredRun:
+    path = folder / _FILE_NAME
+    content = read_json(path)
+    version = checked(content, _Header, path).version
+    refuse_newer(path, version, _VERSION)
+    if version == 1:
+        content = _version_1_to_2(content)
+    if version <= 2:
+        content = _version_2_to_3(content)
+    return checked(content, StoredRun, path)
+
+
+def _version_1_to_2(run: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had only joint stages, each started from the one before."""
+    stages: list[Any] = []
+    previous = None
     for name, flags in run["stages"]:
-        starts = dict.fromkeys(LEG_STARTS, stages[-1].name) if stages else {}
-        if starts:
-            flags.pop("--finetune-from-model", None)
-        stages.append(Stage(name, flags | {"--task": ["pivot_joint"]}, starts, {}))
-    return run | {"synthetic": None, "stages": stages, "candidates": {"cascade": [stages[-1].name]}}
-
-
-def claim(work: Path, identity: dict[str, Any], plan: Plan) -> Plan:
-    """The plan to follow: if this run has begun, the one that was made then."""
-    if run := begun(work):
-        plan = Plan([Stage(*stage) for stage in run["stages"]], run["candidates"])
-        if not (work.parent / MODEL_FOLDER.manifest_name).exists():
-            run["flags"] = _shrink_batches(plan, run["flags"], identity["flags"])
-        if changed := [key for key, value in identity.items() if run[key] != value]:
-            raise UserError(
-                f"{work.parent} holds a run with other {' and '.join(changed)}: choose another "
-                "--out, or repeat the first command to continue it"
+        start_from: dict[str, str] = {}
+        if previous:
+            start_from = dict.fromkeys(
+                ("--source-pivot-checkpoint", "--pivot-target-checkpoint"), previous
             )
-    else:
-        for stale in filter(Path.is_dir, work.iterdir()):
-            shutil.rmtree(stale)
-    if not (work.parent / MODEL_FOLDER.manifest_name).exists():
-        write_json(work / "run.json", {"version": _VERSION, **identity, **plan._asdict()})
-    return plan
+            flags.pop("--finetune-from-model", None)
+        stages.append((name, flags | {"--task": ["pivot_joint"]}, start_from, {}))
+        previous = name
+    return run | {"synthetic": None, "stages": stages, "candidates": {"cascade": [previous]}}
 
 
-def _shrink_batches(plan: Plan, before: Flags, now: Flags) -> Flags:
-    """Let a run that lacked memory go on with smaller batches, and return its new flags."""
-    planned = number(plan.stages[0].flags, "--max-tokens", 0)
-    if number(now, "--max-tokens", planned) >= planned:
-        return before
-    batch = {flag: now[flag] for flag in _BATCH if flag in now}
-    for stage in plan.stages:
-        stage.flags.update(batch)
-    return before | batch
+def _version_2_to_3(run: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 kept each flag as the words of a command line, and each stage as a list."""
+
+    def parsed(flags: dict[str, list[str]]) -> Flags:
+        return parse_flags([word for flag, values in flags.items() for word in (flag, *values)])
+
+    stages = [
+        Stage(
+            name=name,
+            flags=parsed(flags),
+            start_from={
+                flag.removeprefix("--").replace("-", "_"): stage
+                for flag, stage in start_from.items()
+            },
+            synthetic=tuple(
+                Synthetic(method=method, teacher=teacher) for method, teacher in synthetic.items()
+            ),
+        )
+        for name, flags, start_from, synthetic in run["stages"]
+    ]
+    identity = RunIdentity(
+        data=run["data"],
+        recipe=run["recipe"],
+        synthetic=run["synthetic"],
+        flags=parsed(run["flags"]),
+        gpus=run["GPUs"],
+    )
+    plan = Plan(stages=stages, candidates=run["candidates"])
+    return msgspec.to_builtins(StoredRun(identity=identity, plan=plan))

@@ -1,1 +1,3 @@
-"""Training in stages with fairseq's trainer, and exporting the result."""
+"""`fairseq-pivot train`. Start with `catalogue.py`, which has a function for each recipe."""
+
+RECIPE_NAMES = ("best", "direct", "independent", "hard", "soft", "likelihood")

@@ -1,84 +1,103 @@
-"""Choosing between models, and weighting several in one, by BLEU on validation text."""
+"""Choosing which of a run's candidates to export."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping
+from statistics import fmean
+from typing import NamedTuple
 
-import numpy as np
-from scipy import optimize, special
-
-from fairseq_pivot.corpus.readers import Row
-from fairseq_pivot.errors import UserError
-from fairseq_pivot.evaluation.scores import bleu_for
+from fairseq_pivot.corpus.prepared import Prepared
 from fairseq_pivot.formats.model_folder import StoredModel
-from fairseq_pivot.inference.translator import Translator
+from fairseq_pivot.recipes.combination import combine
+from fairseq_pivot.recipes.planner import START
+from fairseq_pivot.recipes.validation import ValidationScores, metric_for, validation_scores
+from fairseq_pivot.triangle import Direction
 
-_TUNING_PAIRS = 1500
-
-
-def bleu(model: StoredModel, valid: Sequence[Row], device: str | None) -> float:
-    sources, references = zip(*valid, strict=True)
-    outputs = Translator(model, device).translate(sources)
-    return bleu_for(model.languages[-1]).corpus_score(outputs, [references]).score
+_LEVEL = 0.2  # points of BLEU or chrF within which two models count as equally good
 
 
-def combine(models: Sequence[StoredModel], valid: Sequence[Row], device: str | None) -> StoredModel:
-    """All the models' routes, weighted by the downhill simplex method; equally, with no text."""
-    routes = sorted((route for model in models for route in model.routes), key=len, reverse=True)
-    ends = [(route[0].source, route[-1].target) for route in routes]
-    for languages in zip(*ends, strict=True):
-        if not all(map(languages[0].is_like, languages)):
-            raise UserError(
-                "only models with the same source and target vocabularies combine: train them on "
-                "one prepared folder"
-            )
-    sample = valid[:: len(valid) // _TUNING_PAIRS + 1]
-
-    def weighted(point: np.ndarray) -> StoredModel:
-        weights = special.softmax([0, *point]).round(2)
-        return models[0]._replace(routes=routes, weights=weights.tolist())
-
-    @cache
-    def loss(weights: tuple[float, ...]) -> float:
-        return -bleu(models[0]._replace(routes=routes, weights=weights), sample, device)
-
-    start = np.zeros(len(routes) - 1)
-    if not valid:
-        return weighted(start)
-    simplex = np.vstack([start, 0.5 * np.eye(len(start))])
-    found = optimize.minimize(
-        lambda point: loss(tuple(weighted(point).weights)),
-        start,
-        method="Nelder-Mead",
-        options={"initial_simplex": simplex, "maxfev": 8 * len(start), "xatol": 0.2, "fatol": 1},
-    )
-    return weighted(found.x)
+class Choice(NamedTuple):
+    winner: StoredModel
+    combination: StoredModel | None  # a further candidate, whether or not it won
 
 
 def choose(
     candidates: Mapping[str, StoredModel],
-    valid: Sequence[Row],
+    data: Prepared,
+    *,
     device: str | None,
-    say: Callable[[str], None],
-) -> dict[str, StoredModel]:
-    """The candidates, best first. A tie goes to the earlier one.
+    report: Callable[[str], None],
+) -> Choice:
+    """`candidates` come in the order of training, so the first is what the others started from.
 
-    If there are both cascades and direct models, the best of each are combined as well.
+    If the run trained both cascades and direct models, the best of each are combined as well.
     """
-    scored: dict[str, tuple[StoredModel, float]] = {}
+    models = dict(candidates)
+    first = next(iter(models.values()))
+    if len(models) == 1:
+        return Choice(first, None)
+    pairs = data.held_out("valid", Direction(first.languages[0], first.languages[-1]))
+    scores: dict[str, ValidationScores] = {}
 
-    def add(name: str, model: StoredModel) -> None:
-        # With no text to go by, a later candidate counts as better.
-        scored[name] = model, bleu(model, valid, device) if valid else len(scored)
-        if valid:
-            say(f"  {name:<16}{scored[name][1]:6.2f}")
+    def score(name: str) -> None:
+        model = models[name]
+        scores[name] = (
+            validation_scores(model, pairs, device) if pairs else _leg_scores(model, data, device)
+        )
+        report(f"  {name:<16}{scores[name]['BLEU']:6.2f}{scores[name]['chrF']:8.2f}")
 
-    def ranked() -> dict[str, StoredModel]:
-        return {name: scored[name][0] for name in sorted(scored, key=lambda n: -scored[n][1])}
+    only_cascades = all(map(_is_cascade, models.values()))
+    can_compare = bool(pairs) or (only_cascades and _has_text_for_each_leg(data))
+    if can_compare:
+        report("validation BLEU and chrF" + (":" if pairs else ", as the mean of the two legs':"))
+        for name in models:
+            score(name)
+    else:
+        report("no validation text has both ends, so nothing is compared")
 
-    say("validation BLEU:" if valid else "no validation text has both ends, so nothing is compared")
-    for name, model in candidates.items():
-        add(name, model)
-    best_of_kind = {len(model.languages): model for model in reversed(ranked().values())}
-    if len(best_of_kind) > 1:
-        add("combined", combine(list(best_of_kind.values()), valid, device))
-    return ranked()
+    trained = [name for name in _worst_first(models, scores) if name != START]
+    best_of_each_kind = {_is_cascade(models[name]): models[name] for name in trained}
+    if len(best_of_each_kind) > 1:
+        models["combined"] = combine(list(best_of_each_kind.values()), pairs, device)
+        if can_compare:
+            score("combined")
+    winner = fastest_of_the_best(models, scores) if can_compare else list(models)[-1]
+    report(f"chose {winner}" if can_compare else f"chose {winner}, which usually wins")
+    return Choice(models[winner], models.get("combined"))
+
+
+def fastest_of_the_best(
+    models: Mapping[str, StoredModel], scores: Mapping[str, ValidationScores]
+) -> str:
+    """Of the models that are level with the best and not below the first, the one with the
+    fewest legs to decode."""
+    metric = metric_for(scores.values())
+    points = {name: scores[name][metric] for name in models}
+    lowest = max(max(points.values()) - _LEVEL, next(iter(points.values())))
+    level = [name for name in models if points[name] >= lowest]
+    return min(level, key=lambda name: (sum(map(len, models[name].routes)), -points[name]))
+
+
+def _worst_first(
+    models: Mapping[str, StoredModel], scores: Mapping[str, ValidationScores]
+) -> list[str]:
+    """With no scores to go by, a later candidate counts as better."""
+    if not scores:
+        return list(models)
+    metric = metric_for(scores.values())
+    return sorted(models, key=lambda name: scores[name][metric])
+
+
+def _is_cascade(model: StoredModel) -> bool:
+    return len(model.languages) == 3
+
+
+def _has_text_for_each_leg(data: Prepared) -> bool:
+    return data.manifest.valid["source_pivot"] > 0 and data.manifest.valid["pivot_target"] > 0
+
+
+def _leg_scores(cascade: StoredModel, data: Prepared, device: str | None) -> ValidationScores:
+    by_leg = []
+    for direction in (data.languages.source_pivot, data.languages.pivot_target):
+        leg = cascade.between(*direction)
+        assert leg is not None
+        by_leg.append(validation_scores(leg, data.held_out("valid", direction), device))
+    return {metric: fmean(scores[metric] for scores in by_leg) for metric in by_leg[0]}

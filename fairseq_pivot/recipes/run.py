@@ -1,103 +1,125 @@
-"""A run's working folder: the stages, each of which is done once."""
+"""Following a plan: each stage once, and each candidate as soon as its stages are done."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from fairseq_pivot.corpus.cleaning import kept_and_dropped
-from fairseq_pivot.corpus.prepared import Prepared
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.formats.checkpoint import read_checkpoint
-from fairseq_pivot.formats.from_checkpoints import Sources, from_checkpoints
-from fairseq_pivot.formats.model_folder import StoredModel
-from fairseq_pivot.recipes import flags
-from fairseq_pivot.recipes.plan import Stage
-from fairseq_pivot.recipes.trainer import Pace, run_trainer
+from fairseq_pivot.formats.model_folder import write_model
+from fairseq_pivot.formats.run import Plan, Stage, Synthetic
+from fairseq_pivot.plugin.train_flags import command_words
+from fairseq_pivot.recipes.progress import TimeEstimate
+from fairseq_pivot.recipes.trainer import run_trainer
+from fairseq_pivot.recipes.workspace import Workspace
 from fairseq_pivot.storage import new_folder
-from fairseq_pivot.synthesis.synthesize import Request, synthesize
+from fairseq_pivot.synthesis.synthesize import SynthesisSettings, synthesize
+from fairseq_pivot.triangle import Direction
 
 
-@dataclass(frozen=True)
-class Run:
-    data: Prepared
-    work: Path
-    lock: int
+@dataclass(frozen=True, kw_only=True)
+class Runner:
+    plan: Plan
+    workspace: Workspace
+    user_corpora: Sequence[str]  # --synthetic, for the stage named "direct"
+    lock: int  # the file descriptor that keeps other runs out
     device: str | None
-    say: Callable[[str], None]
+    report: Callable[[str], None]
 
-    def is_done(self, stage: Stage) -> bool:
-        return (self.work / stage.name / "done").exists()
+    def run(self) -> None:
+        for stage in self.plan.stages:
+            self.report(self._summary(stage))
+        remaining = [stage for stage in self.plan.stages if not self.workspace.is_done(stage.name)]
+        estimate = TimeEstimate(remaining, self.report)
+        self._write_ready_candidates()
+        for stage in remaining:
+            self._run_stage(stage, estimate)
+            self.workspace.mark_done(stage.name)
+            self._write_ready_candidates()
 
-    def checkpoint(self, name: str) -> Path:
-        if Path(name).is_absolute():
-            return Path(name)
-        best = self.work / name / "checkpoint_best.pt"
-        return best if best.exists() else best.with_name("checkpoint_last.pt")
+    def _summary(self, stage: Stage) -> str:
+        summary = f"  {stage.name:<16}{stage.updates:>8,} updates"
+        if stage.synthetic:
+            sides = dict.fromkeys(synthetic.method for synthetic in stage.synthetic)
+            summary += f", with synthetic {' and '.join(sides)} text"
+        return f"{summary} (done)" if self.workspace.is_done(stage.name) else summary
 
-    def model(self, names: Sequence[str]) -> StoredModel:
-        return from_checkpoints(
-            list(map(self.checkpoint, names)), Sources([self.data.folder], self.data.languages)
-        )
-
-    def finish(self, stage: Stage, given: Sequence[str], on_pace: Pace) -> None:
-        """Run what remains of a stage. `given` are the user's own synthetic corpora."""
-        folder = self.work / stage.name
+    def _run_stage(self, stage: Stage, estimate: TimeEstimate) -> None:
+        workspace, folder = self.workspace, self.workspace.folder / stage.name
         folder.mkdir(exist_ok=True)
-        own = flags.named(user_dir="fairseq_pivot") | stage.flags | flags.named(save_dir=folder)
-        own |= {flag: [str(self.checkpoint(name))] for flag, name in stage.starts.items()}
-        if synthetic := self._binarised(stage, given):
-            own |= flags.named(synthetic_data=synthetic)
+        flags = {"user_dir": "fairseq_pivot", **stage.flags, "save_dir": folder}
+        flags |= {flag: workspace.checkpoint(start) for flag, start in stage.start_from.items()}
+        synthetic_data = self._synthetic_data(stage)
+        if synthetic_data:
+            flags["synthetic_data"] = synthetic_data
         elif stage.synthetic:
-            own.pop("--upsample-primary", None)
-        if not synthetic and not self.data.rows("train", self._ends(stage), slice(1)):
-            self.say(f"{stage.name}: left out, since it has no pairs")
-        elif _updates_done(folder) < stage.updates:  # asked again, fairseq would take one more
-            arguments = [str(self.data.folder), *flags.words(own)]
+            flags.pop("upsample_primary", None)
+        real_corpus = workspace.data.languages.corpus_for(self._direction(stage))
+        if not synthetic_data and real_corpus not in workspace.data.manifest.train:
+            self.report(f"{stage.name}: left out, since it has no pairs")
+        # Asked again for a finished stage, fairseq would take one more update.
+        elif workspace.updates_done(stage.name) < stage.updates:
+            arguments = [str(workspace.data.folder), *command_words(flags)]
+            on_pace = partial(estimate.observe, stage)
             run_trainer(arguments, stage.updates, folder, self.lock, on_pace)
-        (folder / "done").touch()
 
-    def _ends(self, stage: Stage) -> tuple[str, str]:
-        """The languages of a stage's translator, or of its first leg."""
-        source, pivot, _ = self.data.languages
-        own = stage.flags
-        return own.get("--source-lang", [source])[0], own.get("--target-lang", [pivot])[0]
+    def _direction(self, stage: Stage) -> Direction:
+        """That of the stage's translator, or of its first leg."""
+        if stage.flags["task"] == "pivot_joint":
+            return self.workspace.data.languages.source_pivot
+        return Direction(stage.flags["source_lang"], stage.flags["target_lang"])
 
-    def _binarised(self, stage: Stage, given: Sequence[str]) -> Path | None:
-        """The folder of the stage's synthetic pairs, if it has any."""
-        folder = self.work / stage.name / "synthetic"
-        if not folder.exists() and (given or stage.synthetic):
-            made = (self._text(*own) for own in stage.synthetic.items())
-            source = self.data.languages[0]
-            names = [*given, *(name for name in made if Path(f"{name}.{source}").stat().st_size)]
-            with new_folder(folder) as partial:
-                pairs = self.data.write_more(names, self._ends(stage), partial)
-                summary = f"synthetic {pairs.name}: {kept_and_dropped(pairs.count, pairs.dropped)}"
-                if given and not pairs.count:
+    def _synthetic_data(self, stage: Stage) -> Path | None:
+        """The folder of the stage's synthetic pairs in fairseq's format, if it has any."""
+        folder = self.workspace.folder / stage.name / "synthetic"
+        user_corpora = self.user_corpora if stage.name == "direct" else ()
+        if not folder.exists() and (user_corpora or stage.synthetic):
+            direction = self._direction(stage)
+            made = [self._synthetic_text(synthetic) for synthetic in stage.synthetic]
+            filled = [text for text in made if Path(f"{text}.{direction.source}").stat().st_size]
+            with new_folder(folder) as partial_folder:
+                corpora = [*user_corpora, *filled]
+                pairs = self.workspace.data.write_more(corpora, direction, partial_folder)
+                summary = f"synthetic {direction}: {kept_and_dropped(pairs.count, pairs.dropped)}"
+                if user_corpora and not pairs.count:
                     raise UserError(summary)
-            if given:
-                self.say(summary)
+            if user_corpora:
+                self.report(summary)
         return folder if any(folder.glob("train.*")) else None
 
-    def _text(self, method: str, name: str) -> str:
-        prefix = self.work / "synthetic" / method
-        if not (done := prefix.with_suffix(".done")).exists():
-            if not prefix.with_suffix(".unfinished").exists():  # it may have stopped just short
-                for path in prefix.parent.glob(f"{method}.*"):
-                    path.unlink()
-            self.say(f"synthesizing the {method} side")
-            kept = synthesize(
-                self.model([name]), self.data, Request(method), prefix, 0, self.device
+    def _synthetic_text(self, synthetic: Synthetic) -> str:
+        """The prefix of the three-way text, which is made unless an earlier stage had it."""
+        prefix = self.workspace.synthetic_prefix(synthetic)
+        done = Path(f"{prefix}.done")
+        if not done.exists():
+            if not Path(f"{prefix}.unfinished").exists():  # it may have stopped just before `done`
+                for language in self.workspace.data.languages:
+                    Path(f"{prefix}.{language}").unlink(missing_ok=True)
+            self.report(f"synthesizing the {synthetic.method} side")
+            teacher = self.workspace.model([synthetic.teacher])
+            summary = synthesize(
+                teacher,
+                self.workspace.data,
+                SynthesisSettings(method=synthetic.method),
+                prefix,
+                device=self.device,
             )
-            self.say(f"synthetic {method} side: {kept}")
+            self.report(f"synthetic {synthetic.method} side: {summary}")
             done.touch()
             torch.cuda.empty_cache()  # for the trainers to come
         return str(prefix)
 
-
-def _updates_done(folder: Path) -> int:
-    last = folder / "checkpoint_last.pt"
-    return (
-        read_checkpoint(str(last))["optimizer_history"][-1]["num_updates"] if last.exists() else 0
-    )
+    def _write_ready_candidates(self) -> None:
+        workspace = self.workspace
+        for name, stages in self.plan.candidates.items():
+            is_ready = all(
+                workspace.is_done(stage) and workspace.checkpoint(stage).exists()
+                for stage in stages
+            )
+            if is_ready and not workspace.candidate_folder(name).exists():
+                with new_folder(workspace.candidate_folder(name)) as folder:
+                    write_model(folder, workspace.model(stages), workspace.curves(self.plan))
+                self.report(f"{name}: a usable model is in {workspace.candidate_folder(name)}")

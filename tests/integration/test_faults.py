@@ -88,7 +88,8 @@ def test_a_run_goes_on_with_smaller_batches_and_never_past_its_end(prepared, tmp
         assert "lower --max-tokens" in refusal(*command)
     (tmp_path / "training/legs/done").unlink()  # as if killed just after the last save
     assert "other flags" in refusal(*command, "--max-tokens", 2000)
-    succeeds(*command, "--max-tokens", 100, "--update-freq", 2)
+    with mock.patch("fairseq_pivot.recipes.workspace.Workspace.remove_unneeded"):
+        succeeds(*command, "--max-tokens", 100, "--update-freq", 2)
     for stage, expected in (("legs", (3, 1500)), ("likelihood", (1, 100))):
         state = torch.load(tmp_path / "training" / stage / "checkpoint_last.pt", weights_only=True)
         found = state["optimizer_history"][-1]["num_updates"], state["cfg"]["dataset"]["max_tokens"]

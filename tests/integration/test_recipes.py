@@ -7,24 +7,14 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 import sacrebleu
 from support import SIZES, lines_of, logged, refusal, succeeds, write_lines
 
 import fairseq_pivot
-from fairseq_pivot.recipes.flags import parse
-from fairseq_pivot.recipes.plan import plan
-
-
-def manifest(tokens, bridge=True):
-    names = ["source_pivot", "pivot_target", *["bridge"] * bridge]
-    return {
-        "languages": ["de", "en", "fr"],
-        "train": {name: {"tokens": tokens, "pairs": tokens // 15} for name in names},
-        "subwords": True,
-        "valid": {"bridge": 0} | dict.fromkeys(names, 9),
-    }
+from fairseq_pivot.formats.checkpoint import read_checkpoint
 
 
 def test_an_interrupted_run_continues_and_is_never_overwritten(prepared, tmp_path):
@@ -33,7 +23,9 @@ def test_an_interrupted_run_continues_and_is_never_overwritten(prepared, tmp_pat
     flags += "--save-interval-updates", 20
     command = "train", prepared, "--out", out, *flags
     words = [sys.executable, "-m", "fairseq_pivot", *map(str, command), "--recipe", "likelihood"]
-    with subprocess.Popen(words, stderr=subprocess.PIPE) as first:
+    # A background job ignores SIGINT, and so would its children.
+    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, preexec_fn=heed_interrupts) as first:
         while not (out / "training/legs/checkpoint_last.pt").exists():
             assert first.poll() is None
             time.sleep(0.02)
@@ -90,35 +82,6 @@ def test_train_refuses_before_it_starts(prepared, tmp_path):
     )
     assert "no prepared.json" in refusal("train", tmp_path, "--out", tmp_path / "a")
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
-    with pytest.raises(fairseq_pivot.UserError, match="prepare with --bridge"):
-        plan(manifest(1000, bridge=False), "likelihood", 0, {})
-
-
-def test_plans_grow_with_the_data_and_split_batches_over_gpus():
-    updates = [
-        plan(manifest(10**power), "independent", 0, {}).stages[0].updates for power in range(2, 9)
-    ]
-    assert updates == sorted(updates)
-    one, four = (plan(manifest(3e7), "hard", gpus, {}).stages[0] for gpus in (1, 4))
-    assert one.flags["--arch"] == ["pivot_lstm"] and "--fp16" in one.flags
-    assert one.updates == four.updates
-    assert int(one.flags["--max-tokens"][0]) == 4 * int(four.flags["--max-tokens"][0])
-
-
-def test_a_users_optimizer_or_schedule_displaces_our_settings_for_it():
-    extra = parse(["--optimizer", "sgd", "--lr-scheduler=fixed", "--lr", "0.5"])
-    (stage,) = plan(manifest(10**5), "soft", 0, extra).stages
-    assert stage.flags["--lr"] == ["0.5"]
-    assert not {"--adam-betas", "--total-num-update"} & stage.flags.keys()
-
-
-def test_batch_and_epoch_flags_set_the_length():
-    def flags(*words, gpus=0):
-        return plan(manifest(240_000), "independent", gpus, parse(words)).stages[0].flags
-
-    assert flags("--batch-size", "16", "--max-epoch", "3")["--max-update"] == ["3000"]
-    assert "--max-epoch" not in flags("--max-epoch", "3")
-    assert "--fp16" not in flags("--amp", gpus=1)
 
 
 @pytest.mark.parametrize(("fault", "winner"), [(None, "combined"), ("loops", "back-translated")])
@@ -139,7 +102,9 @@ def test_with_no_bridge_and_no_validation_text_the_usual_winner_is_exported(
 
 def test_best_scores_every_candidate_and_exports_the_winner(best_run, text):
     out, said = best_run
-    scores = {name: float(bleu) for name, bleu in re.findall(r"(?m)^  (\S+) +([\d.]+)$", said)}
+    scores = {
+        name: float(bleu) for name, bleu in re.findall(r"(?m)^  (\S+) +([\d.]+) +[\d.]+$", said)
+    }
     assert list(scores) == [
         "cascade",
         "back-translated",
@@ -157,7 +122,9 @@ def test_best_scores_every_candidate_and_exports_the_winner(best_run, text):
 
     for name in ("cascade", "direct", "combined"):
         assert bleu(out / "training/candidates" / name) == pytest.approx(scores[name], abs=0.01)
-    assert bleu(out) == pytest.approx(max(scores.values()), abs=0.01)
+    winner = re.search(r"chose (\S+)", said)[1]
+    assert bleu(out) == pytest.approx(scores[winner], abs=0.01)
+    assert scores[winner] >= max(scores.values()) - 0.21
     assert scores["direct"] > scores["cascade"] + 10
     assert said.index("with synthetic source and target text") < said.index("expected time")
 
@@ -198,50 +165,23 @@ def test_one_direction_trains_on_real_and_given_pairs(prepared, text, tmp_path, 
     )
 
 
-@pytest.mark.parametrize("bridge", [0, 2_000, 5_000_000])
-def test_the_direct_stages_grow_with_the_bridge(bridge):
-    data = manifest(200_000, bool(bridge))
-    if bridge:
-        data["train"]["bridge"] = {"tokens": bridge, "pairs": bridge // 15}
-    stages = {stage.name: stage for stage in plan(data, "best", 0, {}).stages}
-    assert ("likelihood" in stages) == ("fine-tuned" in stages) == bool(bridge)
-    assert stages["direct"].updates * 1500 > 3 * (400_000 + bridge)
-    assert all(
-        set(s.starts.values()) <= set(list(stages)[:i]) for i, s in enumerate(stages.values())
+def test_candidates_appear_at_once_and_only_their_checkpoints_stay(best_run):
+    out, said = best_run
+    assert said.index("cascade: a usable model") < said.index("synthesizing")
+    checkpoints = sorted(out.glob("training/*/*.pt"))
+    assert {path.name for path in checkpoints} == {"checkpoint_best.pt"}
+    assert "reverse" not in [path.parent.name for path in checkpoints]
+    assert all("last_optimizer_state" not in read_checkpoint(str(path)) for path in checkpoints)
+
+
+def test_no_recipe_exports_a_model_below_its_start(prepared, checkpoint, tmp_path, in_process):
+    legs = "--source-pivot-checkpoint", checkpoint, "--pivot-target-checkpoint", checkpoint
+    ruinous = "--lr", 0.5, "--max-update", 3, "--max-tokens", 200
+    said = succeeds("train", prepared, "--out", tmp_path, "--recipe", "hard", *legs, *ruinous)
+    assert "chose start" in said
+    exported, trained = (
+        (folder / "es-en.safetensors").read_bytes()
+        for folder in (tmp_path, tmp_path / "training/candidates/cascade")
     )
-
-
-@pytest.mark.parametrize("recipe", ["likelihood", "best"])
-def test_the_likelihood_stage_follows_the_bridge_within_bounds(recipe):
-    def stages(tokens):
-        data = manifest(1_000_000, True)
-        data["train"]["bridge"] = {"tokens": tokens, "pairs": tokens // 15}
-        return {stage.name: stage.updates for stage in plan(data, recipe, 0, {}).stages}
-
-    small, middling, large = map(stages, (1_000, 100_000, 5_000_000))
-    assert small["likelihood"] == pytest.approx(small["legs"] / 24, abs=1)
-    assert 1.3 < middling["likelihood"] * 1500 / 4 / 100_000 < 2
-    assert large["likelihood"] == pytest.approx(large["legs"] / 8, abs=1)
-
-
-def test_only_our_own_subword_models_are_resampled_and_so_train_longer():
-    def direct(data, *words):
-        (stage,) = (s for s in plan(data, "best", 0, parse(words)).stages if s.name == "direct")
-        return stage.flags.get("--subword-dropout"), stage.updates
-
-    small = manifest(200_000)
-    (rate, longer), (_, usual) = direct(small), direct(small, "--subword-dropout=0")
-    assert rate and longer == pytest.approx(2 * usual, abs=1)
-    assert direct(small, "--subword-dropout=0.0")[1] == usual
-    assert direct(small | {"subwords": False}) == (None, usual)
-    assert direct(small, "--finetune-from-model=x.pt") == (None, usual)
-
-
-def test_flags_go_only_to_the_stages_that_they_suit():
-    words = ["--best-checkpoint-metric=cascade_loss", "--pivot-sampling", "--decoder-layers=1"]
-    stages = plan(manifest(10**5), "best", 0, parse(words)).stages
-    having = [[s.name for s in stages if word.split("=")[0] in s.flags] for word in words]
-    assert having == [["legs", "likelihood"], ["likelihood"], ["legs", "reverse"]]
-    trained = ["--source-pivot-checkpoint=a", "--pivot-target-checkpoint=b", "--max-update=80"]
-    (stage,) = plan(manifest(10**5), "likelihood", 0, parse(trained)).stages
-    assert stage.updates == 80
+    assert exported == (tmp_path / "training/candidates/start/es-en.safetensors").read_bytes()
+    assert exported != trained

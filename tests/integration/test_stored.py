@@ -7,7 +7,8 @@ import pytest
 from support import ROOT, lines_of, refusal, succeeds
 
 import fairseq_pivot
-from fairseq_pivot.recipes.flags import words
+from fairseq_pivot.formats.run import read_run
+from fairseq_pivot.plugin.train_flags import command_words
 
 
 @pytest.fixture(params=sorted(path.name for path in (ROOT / "tests/stored").glob("v*")))
@@ -35,14 +36,21 @@ def test_models_and_checkpoints_translate_as_they_did(stored):
 
 def test_an_unfinished_run_follows_its_plan_to_the_end(stored, in_process):
     work, run = stored / "run/training", json.loads((stored / "run.json").read_bytes())
+    recorded = read_run(stored)
     (work / "legs").mkdir(parents=True)
     (work / "lock").touch()
     shutil.copy(stored / "checkpoint_last.pt", work / "legs")
-    command = "train", stored / "data", "--out", work.parent, *words(run["flags"])
+    command = (
+        "train",
+        stored / "data",
+        "--out",
+        work.parent,
+        *command_words(recorded.identity.flags),
+    )
     (work / "run.json").write_text(json.dumps(run | {"version": 99}))
     assert "run.json has format 99" in refusal(*command)
     shutil.copy(stored / "run.json", work)
     succeeds(*command)
     assert "@ 98 updates" in (work / "legs/train.log").read_text("utf-8")
     curves = json.loads((work.parent / "curves.json").read_bytes())
-    assert list(curves) == [stage[0] for stage in run["stages"]]
+    assert list(curves) == ["legs", "likelihood"]

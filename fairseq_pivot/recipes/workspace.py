@@ -1,0 +1,78 @@
+"""`model/training`: where each stage keeps its log, checkpoints and synthetic text."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from fairseq_pivot.corpus.prepared import Prepared
+from fairseq_pivot.formats.checkpoint import read_checkpoint
+from fairseq_pivot.formats.from_checkpoints import Sources, from_checkpoints
+from fairseq_pivot.formats.model_folder import StoredModel
+from fairseq_pivot.formats.run import Plan, Synthetic
+from fairseq_pivot.recipes.training_log import LOG, Curves, curves
+from fairseq_pivot.storage import staged
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+    data: Prepared
+
+    def is_done(self, stage: str) -> bool:
+        """A checkpoint that the user gave counts as a stage that is done."""
+        return Path(stage).is_absolute() or (self.folder / stage / "done").exists()
+
+    def mark_done(self, stage: str) -> None:
+        (self.folder / stage / "done").touch()
+
+    def checkpoint(self, stage: str) -> Path:
+        """The one that validated best, or else the last. A stage that was left out has none."""
+        if Path(stage).is_absolute():
+            return Path(stage)
+        best = self.folder / stage / "checkpoint_best.pt"
+        return best if best.exists() else best.with_name("checkpoint_last.pt")
+
+    def updates_done(self, stage: str) -> int:
+        last = self.folder / stage / "checkpoint_last.pt"
+        if not last.exists():
+            return 0
+        return read_checkpoint(str(last))["optimizer_history"][-1]["num_updates"]
+
+    def model(self, stages: Sequence[str]) -> StoredModel:
+        checkpoints = [self.checkpoint(stage) for stage in stages]
+        return from_checkpoints(checkpoints, Sources([self.data.folder], self.data.languages))
+
+    def synthetic_prefix(self, synthetic: Synthetic) -> Path:
+        """Text is named for its teacher too, so that a second round never reuses the first's."""
+        teacher = Path(synthetic.teacher).stem
+        return self.folder / "synthetic" / f"{synthetic.method}-by-{teacher}"
+
+    def candidate_folder(self, name: str) -> Path:
+        return self.folder / "candidates" / name
+
+    def curves(self, plan: Plan) -> dict[str, Curves]:
+        """Those of every stage that has run."""
+        folders = (self.folder / stage.name for stage in plan.stages)
+        return {folder.name: curves(folder) for folder in folders if (folder / LOG).exists()}
+
+    def remove_unneeded(self, plan: Plan) -> None:
+        """After a run, keep only the checkpoint behind each candidate, to start other runs from."""
+        needed = {self.checkpoint(stage) for stages in plan.candidates.values() for stage in stages}
+        for stage in plan.stages:
+            shutil.rmtree(self.folder / stage.name / "synthetic", ignore_errors=True)
+            for checkpoint in (self.folder / stage.name).glob("checkpoint*.pt"):
+                if checkpoint in needed:
+                    _drop_optimizer_state(checkpoint)
+                else:
+                    checkpoint.unlink()
+
+
+def _drop_optimizer_state(checkpoint: Path) -> None:
+    """It is more than half of the file, and serves only to resume."""
+    state = read_checkpoint(str(checkpoint))
+    if state.pop("last_optimizer_state", None) is not None:
+        with staged(checkpoint) as partial:
+            torch.save(state, partial)

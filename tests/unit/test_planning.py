@@ -1,0 +1,194 @@
+"""From a recipe, a corpus's size and the user's flags to a plan."""
+
+from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
+
+import pytest
+
+from fairseq_pivot import UserError
+from fairseq_pivot.formats.prepared_data import CorpusSize, PreparedManifest
+from fairseq_pivot.formats.run import Synthetic
+from fairseq_pivot.plugin.train_flags import command_words, parse_flags
+from fairseq_pivot.recipes import RECIPE_NAMES
+from fairseq_pivot.recipes.catalogue import RECIPES
+from fairseq_pivot.recipes.choice import fastest_of_the_best
+from fairseq_pivot.recipes.planner import Planner
+from fairseq_pivot.recipes.workspace import Workspace
+from fairseq_pivot.triangle import Triangle
+
+USER_LEGS = "--source-pivot-checkpoint=a", "--pivot-target-checkpoint=b"
+parse = cache(parse_flags)
+
+
+def manifest(tokens, bridge=None):
+    sizes = {"source_pivot": tokens, "pivot_target": tokens}
+    sizes["bridge"] = tokens if bridge is None else bridge
+    return PreparedManifest(
+        languages=Triangle("de", "en", "fr"),
+        train={
+            name: CorpusSize(tokens=count, pairs=count // 15, long_source=40)
+            for name, count in sizes.items()
+            if count
+        },
+        valid={name: 9 if count else 0 for name, count in sizes.items()},
+        subwords=True,
+    )
+
+
+def plan(data, recipe, *words, gpus=0):
+    planner = Planner(data, parse(words), gpus=gpus)
+    RECIPES[recipe](planner)
+    return planner.finished_plan()
+
+
+def stages(*args, **options):
+    return {stage.name: stage for stage in plan(*args, **options).stages}
+
+
+def test_the_command_offers_every_recipe():
+    assert set(RECIPE_NAMES) == set(RECIPES)
+
+
+def test_aliases_of_a_flag_are_equal_and_flags_survive_a_command_line():
+    flags = parse(
+        ("-a", "pivot_lstm", "--max-sentences", "8", "--weight-decay=0.5", "--cpu", "--lr", "1,2")
+    )
+    assert flags == {
+        "arch": "pivot_lstm",
+        "batch_size": 8,
+        "weight_decay": 0.5,
+        "cpu": True,
+        "lr": [1, 2],
+    }
+    flags |= {"patience": -1, "pivot_precision": "float32", "eval_bleu_args": '{"beam": 2}'}
+    assert parse_flags(command_words(flags)) == flags
+
+
+def test_plans_grow_with_the_data_and_split_batches_over_gpus():
+    updates = [stages(manifest(10**power), "independent")["legs"].updates for power in range(2, 9)]
+    assert updates == sorted(updates)
+    one, four = (stages(manifest(3 * 10**7), "hard", gpus=gpus)["legs"] for gpus in (1, 4))
+    assert one.flags["arch"] == "pivot_lstm" and one.flags["fp16"]
+    assert one.updates == four.updates
+    assert one.flags["max_tokens"] == 4 * four.flags["max_tokens"]
+
+
+def test_a_users_optimizer_or_schedule_displaces_our_settings_for_it():
+    words = "--optimizer", "sgd", "--lr-scheduler=fixed", "--lr", "0.5"
+    (stage,) = plan(manifest(10**5), "soft", *words).stages
+    assert stage.flags["lr"] == [0.5]
+    assert not {"adam_betas", "total_num_update"} & stage.flags.keys()
+
+
+def test_batch_and_epoch_flags_set_the_length():
+    def flags(*words, gpus=0):
+        return stages(manifest(240_000), "independent", *words, gpus=gpus)["legs"].flags
+
+    assert flags("--batch-size", "16", "--max-epoch", "3")["max_update"] == 3000
+    assert "max_epoch" not in flags("--max-epoch", "3")
+    assert not flags("--amp", gpus=1)["fp16"]
+
+
+def test_a_users_rate_and_warm_up_scale_with_each_stage():
+    usual = stages(manifest(10**5), "best")
+    asked = stages(manifest(10**5), "best", "--lr=0.5", "--warmup-updates=300")
+    assert asked["legs"].flags["lr"] == [0.5] and asked["legs"].flags["warmup_updates"] == 300
+    for name, stage in asked.items():
+        proportion = usual[name].flags["lr"][0] / usual["legs"].flags["lr"][0]
+        assert stage.flags["lr"] == [pytest.approx(0.5 * proportion)]
+        share = stage.updates / asked["legs"].updates
+        assert stage.flags["warmup_updates"] == pytest.approx(300 * share, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "bridge", "words", "message"),
+    [
+        ("likelihood", 0, (), "prepare with --bridge"),
+        ("best", 99, ("--arch=pivot_pretrained",), "give both"),
+        ("soft", 99, ("--pivot-sampling",), "--pivot-sampling applies to no stage"),
+        ("independent", 99, ("--upsample-primary=2",), "applies to no stage"),
+        ("best", 99, ("--max-update=0",), "above 0"),
+    ],
+)
+def test_what_cannot_apply_is_refused(recipe, bridge, words, message):
+    with pytest.raises(UserError, match=message):
+        plan(manifest(1000, bridge), recipe, *words)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_users_own_legs_are_always_the_first_candidate(recipe):
+    first = next(iter(plan(manifest(10**5), recipe, *USER_LEGS).candidates.values()))
+    assert [path[-2:] for path in first] == ["/a", "/b"]
+
+
+@pytest.mark.parametrize("bridge", [0, 2_000, 5_000_000])
+def test_the_direct_stages_grow_with_the_bridge(bridge):
+    planned = stages(manifest(200_000, bridge), "best")
+    assert ("likelihood" in planned) == ("fine-tuned" in planned) == bool(bridge)
+    assert planned["direct"].updates * 1500 > 3 * (400_000 + bridge)
+    for index, stage in enumerate(planned.values()):
+        assert set(stage.start_from.values()) <= set(list(planned)[:index])
+
+
+@pytest.mark.parametrize("recipe", ["likelihood", "best"])
+def test_the_likelihood_stage_follows_the_bridge_within_bounds(recipe):
+    small, middling, large = (
+        {name: stage.updates for name, stage in stages(manifest(10**6, bridge), recipe).items()}
+        for bridge in (1_000, 100_000, 5_000_000)
+    )
+    assert small["likelihood"] == pytest.approx(small["legs"] / 24, abs=1)
+    assert 1.3 < middling["likelihood"] * 1500 / 4 / 100_000 < 2
+    assert large["likelihood"] == pytest.approx(large["legs"] / 8, abs=1)
+
+
+def test_only_our_own_subword_models_are_resampled_and_so_train_longer():
+    def direct(data, *words):
+        stage = stages(data, "best", *words)["direct"]
+        return stage.flags.get("subword_dropout"), stage.updates
+
+    small = manifest(200_000)
+    (rate, longer), (_, usual) = direct(small), direct(small, "--subword-dropout=0")
+    assert rate and longer == pytest.approx(2 * usual, abs=1)
+    assert direct(small, "--subword-dropout=0.0")[1] == usual
+    assert direct(replace(small, subwords=False)) == (None, usual)
+    assert direct(small, "--finetune-from-model=x.pt") == (None, usual)
+
+
+def test_flags_go_only_to_the_stages_that_they_suit():
+    words = "--best-checkpoint-metric=cascade_loss", "--pivot-sampling", "--decoder-layers=1"
+    planned = stages(manifest(10**5), "best", *words).values()
+    having = {
+        flag: [stage.name for stage in planned if flag in stage.flags] for flag in parse(words)
+    }
+    assert having == {
+        "best_checkpoint_metric": ["legs", "likelihood"],
+        "pivot_sampling": ["likelihood"],
+        "decoder_layers": ["legs", "reverse"],
+    }
+    assert (
+        stages(manifest(10**5), "likelihood", *USER_LEGS, "--max-update=80")["likelihood"].updates
+        == 80
+    )
+
+
+def test_a_second_round_of_back_translation_gets_text_of_its_own(tmp_path):
+    workspace = Workspace(tmp_path, None)
+    first, second = (Synthetic(method="source", teacher=name) for name in ("reverse", "reverse-2"))
+    assert workspace.synthetic_prefix(first) != workspace.synthetic_prefix(second)
+
+
+@pytest.mark.parametrize(
+    ("bleu", "chrf", "winner"),
+    [
+        ((30, 31, 32), (50, 50, 50), "combined"),
+        ((30, 31.9, 32), (50, 50, 50), "direct"),  # level, and faster
+        ((32, 31.9, 32), (50, 50, 50), "cascade"),  # but never below the start
+        ((1, 2, 3), (20, 25, 22), "direct"),  # BLEU is too low to go by
+    ],
+)
+def test_the_fastest_of_the_best_candidates_wins(bleu, chrf, winner):
+    routes = {"cascade": [[1, 2]], "direct": [[1]], "combined": [[1, 2], [1]]}
+    models = {name: SimpleNamespace(routes=legs) for name, legs in routes.items()}
+    scores = {name: {"BLEU": b, "chrF": c} for name, b, c in zip(routes, bleu, chrf, strict=True)}
+    assert fastest_of_the_best(models, scores) == winner
