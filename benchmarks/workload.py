@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from fairseq_pivot.plugin.architectures import of_preset
-from fairseq_pivot.plugin.shapes import PRESETS, flag_name
+from fairseq_pivot.legs.transformer import Transformer
+from fairseq_pivot.plugin.shapes import PRESETS, flag_name, kind_of_preset
 
 MAX_TOKENS = 1500
 TRAINING = [
@@ -41,11 +41,15 @@ class Workload:
 
     def stock_model(self) -> list[str]:
         """fairseq's model at the same sizes. Its LSTM has only Luong's attention."""
-        preset = PRESETS[self.arch]
-        architecture = of_preset(preset | {"_name": self.arch})
-        settings = architecture.get("fairseq") or architecture | {"arch": "lstm"}
-        flags = ["--dropout", str(preset["dropout"])]
+        settings = dict(PRESETS[self.arch])
+        if kind_of_preset(self.arch) is Transformer:
+            settings |= Transformer.preset_layout
+        else:
+            settings |= {"arch": "lstm", "additive_attention": False}
+        flags = ["--criterion", "label_smoothed_cross_entropy"]
         for field, value in settings.items():
-            if value is not False and field != "additive_attention":
-                flags += [flag_name(field)] if value is True else [flag_name(field), str(value)]
-        return [*flags, "--criterion", "label_smoothed_cross_entropy"]
+            if value is True:
+                flags.append(flag_name(field))
+            elif value is not False:
+                flags += [flag_name(field), str(value)]
+        return flags

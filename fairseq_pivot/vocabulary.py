@@ -21,15 +21,16 @@ def id_map(symbols: Sequence[str], into: Sequence[str]) -> np.ndarray:
 
 def shared_ids(first: Sequence[str], second: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """The intersection of equations 12 and 13: each common symbol's id in either vocabulary."""
-    mapped = id_map(first, second)
-    common = [
+    second_symbols = set(second)
+    first_ids = [
         index
         for index, symbol in enumerate(first)
-        if second[mapped[index]] == symbol and index != PAD and not _FILLER.fullmatch(symbol)
+        if symbol in second_symbols and index != PAD and not _FILLER.fullmatch(symbol)
     ]
-    return np.array(common), mapped[common]
+    return np.array(first_ids), id_map(first, second)[first_ids]
 
 
 def fingerprint(symbols: Sequence[str]) -> int:
     """A 48-bit digest of the symbols in order; small enough to survive checkpoint averaging."""
-    return int.from_bytes(hashlib.sha256("\n".join(symbols).encode()).digest()[:6], "big")
+    digest = hashlib.sha256("\n".join(symbols).encode()).digest()
+    return int.from_bytes(digest[:6], "big")

@@ -22,13 +22,22 @@ from fairseq.models.lstm import LSTMModel
 from fairseq_cli.train import should_stop_early
 
 from fairseq_pivot.cli import main
+from fairseq_pivot.legs.lstm import Lstm
 from fairseq_pivot.legs.protocol import pad
-from fairseq_pivot.plugin.lstm_model import LstmModel
-from fairseq_pivot.plugin.shapes import Shape
+from fairseq_pivot.plugin.leg_model import LegModel
 from fairseq_pivot.vocabulary import EOS, PAD
 
 ROOT = Path(__file__).parent.parent
-SMALL = Shape(6, 5, 1, 8, 8, 1, 8)
+SMALL = Lstm(
+    encoder_embed_dim=6,
+    encoder_hidden_size=5,
+    encoder_layers=1,
+    decoder_embed_dim=8,
+    decoder_hidden_size=8,
+    decoder_layers=1,
+    decoder_out_embed_dim=8,
+)
+Lstm._replace = Lstm.with_flags  # as some tests still call it
 
 PLUGIN = ["--user-dir", "fairseq_pivot", "--task", "pivot_joint"]
 JOINT = [*PLUGIN, "-s", "xx", "--pivot-lang", "zz", "-t", "yy"]
@@ -54,10 +63,9 @@ def dictionary(words):
 def random_model(shape=SMALL, source=12, target=15, seed=0, dropout=0.0, dtype=torch.float32):
     """Weights large enough that every part of the network shows in the output."""
     torch.manual_seed(seed)
-    dictionaries = (dictionary(range(size - 4)) for size in (source, target))
-    model = LstmModel(
-        shape, *dictionaries, dropout, "auto" if dtype != torch.float32 else "float32"
-    )
+    symbols = [dictionary(range(size - 4)).symbols for size in (source, target)]
+    precision = "float32" if dtype == torch.float32 else "auto"
+    model = LegModel(shape.with_flags(dropout=dropout), *symbols, precision)
     for parameter in model.parameters():
         parameter.data.uniform_(-0.9, 0.9)
     return model.to(dtype).eval()

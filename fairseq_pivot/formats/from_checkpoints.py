@@ -2,24 +2,31 @@
 
 import itertools
 import re
-from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.formats.checkpoint import check_leg, config_of, load_weights, read_checkpoint
-from fairseq_pivot.formats.model_folder import StoredLeg, StoredModel
-from fairseq_pivot.formats.prepared_data import COPYING_SPLIT, PREPARED_DATA, corpus_folder
-from fairseq_pivot.legs import plain
-from fairseq_pivot.plugin import architectures
-from fairseq_pivot.plugin.corpora import LEGS
-from fairseq_pivot.plugin.trained import Trained, implied_languages, legs_in
+from fairseq_pivot.formats.checkpoint import STAMP_NAMES
+from fairseq_pivot.formats.model_folder import WORD_COUNTS, StoredModel
+from fairseq_pivot.formats.prepared_data import (
+    COPYING_SPLIT,
+    PREPARED_DATA,
+    corpus_folder,
+    read_unchecked,
+)
+from fairseq_pivot.legs.architecture import load_weights
+from fairseq_pivot.legs.kind import StoredLeg
+from fairseq_pivot.plugin.architectures import of_halves
+from fairseq_pivot.plugin.leg_model import LegModel
+from fairseq_pivot.plugin.trained import Checkpoint, TrainedLeg, implied_languages
 from fairseq_pivot.text.vocabulary_files import VocabularyFiles
 
-_LONGEST = 100  # where the training data does not say
-_COPIES = re.compile(r"\.(in_proj|out_proj|fc\d)_(weight|bias)$")  # fairseq remakes them on loading
+_FIRST, _SECOND = 0, 1  # a leg's place in the cascade
+_LONGEST_BY_DEFAULT = 100  # tokens in a sentence, where the training data does not say
+_LONGEST_AT_LEAST = 30
+# A Transformer's encoder layer remakes these from its other weights on loading.
+_DUPLICATE_WEIGHT = re.compile(r"encoder\.layers\.\d+\.(in_proj|out_proj|fc\d)_(weight|bias)")
 
 
 @dataclass(frozen=True)
@@ -36,100 +43,125 @@ def from_checkpoints(checkpoints: Sequence[Path], sources: Sources) -> StoredMod
     """A joint checkpoint, a single translator, or two checkpoints that give a leg each."""
     if len(checkpoints) > 2 or len(sources.data) > 2:
         raise UserError("give one leg, or two in order, with at most one --data folder for each")
-    found = [list(_legs(path, place, sources)) for place, path in enumerate(checkpoints)]
-    legs = [found[0][0], found[1][-1]] if found[1:] else found[0]
-    route = ", ".join(f"{leg.source.code}→{leg.target.code}" for leg in legs)
-    if any(a.target.code != b.source.code for a, b in itertools.pairwise(legs)):
-        raise UserError(f"the checkpoints translate {route}: give one leg, or two in order")
-    codes = {end.code for leg in legs for end in (leg.source, leg.target)}
-    tokenised = (re.sub("=[12]$", "", name) for name in sources.moses)
-    for flag, named in (("--subwords", sources.subwords), ("--moses", tokenised)):
-        if unused := set(named) - codes:
-            raise UserError(f"{flag} names {', '.join(unused)}, but the model translates {route}")
+    for path in itertools.chain(checkpoints, sources.data, *sources.subwords.values()):
+        if not path.exists():
+            raise UserError(f"{path}: no such file or folder")
+    opened = [Checkpoint.read(path) for path in checkpoints]
+    first, last = opened[0], opened[-1]
+    legs = [_stored_leg(first, _FIRST, sources)]
+    if len(opened) == 2 or last.is_joint:
+        legs.append(_stored_leg(last, _SECOND, sources))
+    _refuse_mismatches(legs, sources)
 
-    prepared = legs[0].source.dictionary.parent
-    if not (prepared / PREPARED_DATA.manifest_name).exists():
-        return StoredModel([legs], _LONGEST, None, copies=False)
-    manifest = PREPARED_DATA.read(prepared, unchecked=(".bin", ".idx"))
-    longest = max(30, *(corpus.long_source for corpus in manifest.train.values()))
-    taught = any(name.startswith(COPYING_SPLIT) for name in manifest.files)
-    if like := manifest.like:  # the legs had a life before this folder
-        longest, taught = max(longest, like.longest), like.copies
-    return StoredModel([legs], longest, prepared / "words.json", copies=taught)
+    data = legs[0].source.dictionary.parent
+    if not PREPARED_DATA.is_in(data):
+        return StoredModel([legs], longest=_LONGEST_BY_DEFAULT, words=None, copies=False)
+    manifest = PREPARED_DATA.read(data, unchecked=(".bin", ".idx"))
+    longest = max(_LONGEST_AT_LEAST, *(corpus.long_source for corpus in manifest.train.values()))
+    data_teaches_copying = any(name.startswith(COPYING_SPLIT) for name in manifest.files)
+    if manifest.like:  # the legs were trained before this folder was made
+        longest, data_teaches_copying = max(longest, manifest.like.longest), manifest.like.copies
+    # fairseq's own tasks do not read the split that teaches it.
+    copies = data_teaches_copying and first.is_of_plugin_task and last.is_of_plugin_task
+    return StoredModel([legs], longest=longest, words=data / WORD_COUNTS, copies=copies)
 
 
 def halves_fit(first: Path, second: Path) -> bool:
     """Whether the decoder of `second`'s last leg can read the encoder of `first`'s first leg."""
-    encoder = legs_in(read_checkpoint(str(first)), str(first))[0]
-    decoder = legs_in(read_checkpoint(str(second)), str(second))[-1]
-    return architectures.of_parts(encoder.architecture, decoder.architecture) is not None
+    encoder = Checkpoint.read(first).first_leg.architecture
+    decoder = Checkpoint.read(second).last_leg.architecture
+    return of_halves(encoder=encoder, decoder=decoder) is not None
 
 
-def _legs(path: Path, first_place: int, sources: Sources) -> Iterator[StoredLeg]:
-    state = read_checkpoint(str(path))
-    task, legs = config_of(state, "task"), legs_in(state, str(path))
-    places = range(2) if legs[1:] else [first_place]
-    folders = [_own(sources.data, place) or _trained_on(task, place, path) for place in places]
-    codes = _codes(task, places, folders[0], sources.languages)
-    if None in codes:
-        raise UserError(f"{path} does not name its languages: give them with --langs")
-    pairs = itertools.pairwise(codes)
-    for leg, place, folder, pair in zip(legs, places, folders, pairs, strict=True):
-        source, target = (_language(c, corpus_folder(folder, pair), place, sources) for c in pair)
-        yield _stored(leg, str(path), source, target)
+def _refuse_mismatches(legs: Sequence[StoredLeg], sources: Sources) -> None:
+    route = ", ".join(f"{leg.source.code}→{leg.target.code}" for leg in legs)
+    if len(legs) == 2 and legs[_FIRST].target.code != legs[_SECOND].source.code:
+        raise UserError(f"the checkpoints translate {route}: give one leg, or two in order")
+    languages = {end.code for leg in legs for end in (leg.source, leg.target)}
+    named_by_flag = {
+        "--subwords": set(sources.subwords),
+        "--moses": {re.sub("=[12]$", "", name) for name in sources.moses},
+    }
+    for flag, named in named_by_flag.items():
+        if unused := sorted(named - languages):
+            raise UserError(f"{flag} names {', '.join(unused)}, but the model translates {route}")
 
 
-def _codes(
-    task: Mapping[str, Any], places: Sequence[int], folder: Path, given: Sequence[str]
-) -> list[Any]:
-    """The languages that a checkpoint names, or else those of the flag or of its data."""
-    step = 3 - len(places)
-    codes = [task.get(f"{end}_lang") for end in ("source", "pivot", "target")[::step]]
-    known: Sequence[str] = given[places[0] : places[-1] + 2]
-    if None in codes and not known:
-        if str(task.get("_name")).startswith("pivot_"):
-            known = PREPARED_DATA.read(folder, unchecked=("",)).languages[::step]
-        else:
-            known = implied_languages(folder) or ()
-    return [code or own for code, own in itertools.zip_longest(codes, known)]
+def _stored_leg(checkpoint: Checkpoint, place: int, sources: Sources) -> StoredLeg:
+    data = _for_place(sources.data, place) or _data_named_by(checkpoint, place)
+    languages = _languages(checkpoint, place, data, sources.languages)
+    folder = corpus_folder(data, languages)
+    source, target = (_vocabulary(code, folder, place, sources) for code in languages)
+    leg = checkpoint.first_leg if place == _FIRST else checkpoint.last_leg
+    return _through_modules(leg, source, target)
 
 
-def _trained_on(task: Mapping[str, Any], place: int, path: Path) -> Path:
-    """The data that a checkpoint names. Published models have their dictionaries beside them."""
-    named = task.get(f"{LEGS[place]}_data") or task.get("data")
-    return Path(named) if named and any(Path(named).glob("dict.*.txt")) else path.parent
-
-
-def _own(paths: Sequence[Path], place: int) -> Path | None:
-    return paths[min(place, len(paths) - 1)] if paths else None
-
-
-def _stored(
-    leg: Trained, origin: str, source: VocabularyFiles, target: VocabularyFiles
+def _through_modules(
+    leg: TrainedLeg, source: VocabularyFiles, target: VocabularyFiles
 ) -> StoredLeg:
-    symbols = [end.codec().symbols for end in (source, target)]
-    check_leg(leg.weights, origin, *zip((source.code, target.code), symbols, strict=True))
-    weights, settings = {k: v for k, v in leg.weights.items() if "." in k}, None
-    if "fairseq" in leg.architecture:  # loading brings an older fairseq's weights up to date
-        arguments = Namespace(**leg.architecture["fairseq"])
-        model = plain.build(arguments, *symbols)
-        load_weights(model, weights, origin)
-        weights = {k: v for k, v in model.state_dict().items() if not _COPIES.search(k)}
-        settings = architectures.completed(vars(arguments))
-    return StoredLeg(source, target, weights, settings)
+    """Loading checks that the weights fit, and brings an older fairseq's up to date."""
+    source_symbols, target_symbols = source.codec().symbols, target.codec().symbols
+    leg.refuse_other_symbols((source.code, target.code), source_symbols, target_symbols)
+    model = LegModel(leg.architecture, source_symbols, target_symbols, precision="float32")
+    leg.architecture.refuse_lost_edits(model.definition, leg.weights, leg.origin)
+    load_weights(model, leg.weights, leg.origin)
+    weights = {
+        name: weight
+        for name, weight in model.state_dict().items()
+        if name not in STAMP_NAMES and not _DUPLICATE_WEIGHT.fullmatch(name)
+    }
+    return StoredLeg(source, target, weights, leg.architecture)
 
 
-def _language(code: str, folder: Path, place: int, sources: Sources) -> VocabularyFiles:
-    beside = VocabularyFiles.in_folder(folder, code)
-    if not beside.dictionary.is_file():
+def _languages(
+    checkpoint: Checkpoint, place: int, data: Path, given: Sequence[str]
+) -> tuple[str, str]:
+    """Those that the checkpoint names for a leg, or else those of `--langs` or of its data."""
+    ends = ["source", "pivot", "target"][place : place + 2]
+    if not checkpoint.is_joint:
+        ends = ["source", "target"]
+    source, target = (checkpoint.task_flags.get(f"{end}_lang") for end in ends)
+    if source and target:
+        return source, target
+
+    otherwise: Sequence[str] = given[place : place + 2]
+    if not otherwise and checkpoint.is_of_plugin_task:
+        otherwise = [getattr(read_unchecked(data).languages, end) for end in ends]
+    elif not otherwise:
+        otherwise = implied_languages(data) or ()
+    if len(otherwise) < 2:
+        raise UserError(f"{checkpoint.path} does not name its languages: give them with --langs")
+    return source or otherwise[0], target or otherwise[1]
+
+
+def _data_named_by(checkpoint: Checkpoint, place: int) -> Path:
+    """Published models name a folder that is gone, and have their dictionaries beside them."""
+    leg_flag = "source_pivot_data" if place == _FIRST else "pivot_target_data"
+    named = checkpoint.task_flags.get(leg_flag) or checkpoint.task_flags.get("data")
+    if named and any(Path(named).glob("dict.*.txt")):
+        return Path(named)
+    return checkpoint.path.parent
+
+
+def _for_place(paths: Sequence[Path], place: int) -> Path | None:
+    """A single path serves both legs."""
+    if not paths:
+        return None
+    return paths[0] if place == _FIRST else paths[-1]
+
+
+def _vocabulary(code: str, folder: Path, place: int, sources: Sources) -> VocabularyFiles:
+    in_folder = VocabularyFiles.in_folder(folder, code)
+    if not in_folder.dictionary.is_file():
         raise UserError(
-            f"{beside.dictionary} does not exist: name the training data's folder with --data"
+            f"{in_folder.dictionary} does not exist: name the training data's folder with --data"
         )
-    subwords = _own(sources.subwords.get(code, ()), place) or beside.subwords
-    moses = beside.moses or code in sources.moses or f"{code}={place + 1}" in sources.moses
-    language = beside._replace(subwords=subwords, moses=moses)
-    if subwords:
-        language.check_subwords()
-    elif language.codec().tool:
-        raise UserError(f"{language.dictionary} holds subwords: add --subwords {code}=THEIR_MODEL")
-    return language
+    files = in_folder._replace(
+        subwords=_for_place(sources.subwords.get(code, ()), place) or in_folder.subwords,
+        moses=in_folder.moses or code in sources.moses or f"{code}={place + 1}" in sources.moses,
+    )
+    if files.subwords:
+        files.check_subwords()
+    elif files.codec().tool:
+        raise UserError(f"{files.dictionary} holds subwords: add --subwords {code}=THEIR_MODEL")
+    return files

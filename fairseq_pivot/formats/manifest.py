@@ -1,6 +1,6 @@
 """A stored folder's manifest: a typed JSON file with the checksum of every other file."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Generic, TypeVar
@@ -13,7 +13,7 @@ from fairseq_pivot.storage import checksum, read_json, refuse_newer, write_json
 Record = TypeVar("Record")
 
 
-def checked(content: Any, record_type: type[Record], origin: Path) -> Record:
+def checked(content: Any, record_type: type[Record], origin: object) -> Record:
     """JSON content as a dataclass, or a refusal that names the key at fault."""
     try:
         return msgspec.convert(content, record_type)
@@ -40,6 +40,8 @@ class FolderFormat(Generic[AnyManifest]):
     manifest_type: type[AnyManifest]
     version: int
     description: str
+    # From the JSON of an older version, and its path, to the JSON of this version.
+    upgrade: Callable[[Any, Path], Any] = lambda content, path: content
 
     def is_in(self, folder: Path) -> bool:
         return (folder / self.manifest_name).is_file()
@@ -66,6 +68,8 @@ class FolderFormat(Generic[AnyManifest]):
                 raise UserError(f"{path} names {name}, which is outside its folder")
             if not name.endswith(unchecked):
                 _check_file(folder / name, expected_checksum)
+        if header.version < self.version:
+            content = self.upgrade(content, path)
         return checked(content, self.manifest_type, path)
 
 

@@ -1,40 +1,47 @@
 """`fairseq-pivot export --stock`: each leg as a checkpoint that needs no plugin."""
 
 from argparse import Namespace
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.formats.model_folder import StoredLeg, StoredModel
-from fairseq_pivot.plugin.shapes import shape_of_weights
+from fairseq_pivot.formats.model_folder import StoredModel
+from fairseq_pivot.legs.architecture import Architecture, without_marks
+from fairseq_pivot.legs.kind import StoredLeg
 
 
-def write_stock(folder: Path, model: StoredModel) -> Iterator[str]:
-    """Write a folder for each leg, with its dictionaries and subword models, and yield its name."""
-    for leg in (leg for route in model.routes for leg in route):
-        name = f"{leg.source.code}-{leg.target.code}"
-        if (folder / name).exists():
-            raise UserError(f"this combination has two {name} legs: export its members one by one")
-        (folder / name).mkdir()
-        languages = {"source_lang": leg.source.code, "target_lang": leg.target.code}
-        settings = (leg.settings or _lstm_settings(leg, name)) | languages
-        state = {
-            "args": Namespace(**settings, task="translation", data=""),
-            "model": dict(leg.weights),
-            "optimizer_history": [{"criterion_name": "", "lr_scheduler_state": {"best": None}}],
-            "extra_state": {},
-        }
-        torch.save(state, folder / name / "model.pt")
-        for language in (leg.source, leg.target):
-            language.copy_to(folder / name)
-        yield name
+def write_stock(folder: Path, model: StoredModel) -> list[Path]:
+    """Write a subfolder for each leg. Returns the checkpoints' paths within `folder`."""
+    checkpoints = []
+    for leg in model.legs:
+        leg_folder = folder / leg.direction
+        if leg_folder.exists():
+            raise UserError(
+                f"this combination has two {leg.direction} legs: export its members one by one"
+            )
+        leg_folder.mkdir()
+        torch.save(_stock_checkpoint(leg), leg_folder / "model.pt")
+        leg.source.copy_to(leg_folder)
+        leg.target.copy_to(leg_folder)
+        checkpoints.append(Path(leg.direction, "model.pt"))
+    return checkpoints
 
 
-def _lstm_settings(leg: StoredLeg, name: str) -> dict[str, Any]:
-    shape = shape_of_weights(leg.weights)._asdict()
-    if shape.pop("additive_attention"):
-        raise UserError(f"the {name} leg has additive attention, which fairseq's own LSTM lacks")
-    return {"arch": "lstm", "criterion": "cross_entropy", **shape}
+def _stock_checkpoint(leg: StoredLeg) -> dict[str, Any]:
+    if not isinstance(leg.kind, Architecture):
+        raise UserError(f"the {leg.direction} leg is not a fairseq model")
+    task_flags = {
+        "task": "translation",
+        "data": "",
+        "source_lang": leg.source.code,
+        "target_lang": leg.target.code,
+    }
+    return {
+        "args": Namespace(**{**leg.kind.stock_flags(leg), **task_flags}),
+        "model": without_marks(leg.weights),
+        # The least that fairseq's loader accepts.
+        "optimizer_history": [{"criterion_name": "", "lr_scheduler_state": {"best": None}}],
+        "extra_state": {},
+    }

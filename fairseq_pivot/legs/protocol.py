@@ -66,14 +66,16 @@ class Leg(DecodingLeg, Protocol):
     @property
     def target_embedding(self) -> Tensor: ...
 
-    def loss(self, pair: Pair, label_smoothing: float) -> Loss: ...
+    def loss(self, pair: Pair, label_smoothing: float) -> Loss:
+        """The cross-entropy of the targets, given the sources."""
 
 
 def pad(sentences: Sequence[np.ndarray], device: torch.device | None = None) -> Tensor:
     """Make a batch of id sequences."""
     lengths = np.array([len(sentence) for sentence in sentences])
     batch = np.full((len(lengths), lengths.max()), PAD, dtype=np.int64)
-    batch[np.arange(batch.shape[1]) < lengths[:, None]] = np.concatenate(sentences)
+    is_token = np.arange(batch.shape[1]) < lengths[:, None]
+    batch[is_token] = np.concatenate(sentences)
     return torch.as_tensor(batch, device=device)
 
 
@@ -87,5 +89,10 @@ def shifted(target: Tensor) -> Tensor:
 
 
 def submodule_weights(weights: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:
-    """The weights of one module."""
-    return {k.removeprefix(f"{name}."): v for k, v in weights.items() if k.startswith(f"{name}.")}
+    """The weights of one module, under the names that they have within it."""
+    prefix = f"{name}."
+    return {
+        full_name.removeprefix(prefix): weight
+        for full_name, weight in weights.items()
+        if full_name.startswith(prefix)
+    }

@@ -1,110 +1,75 @@
-"""A leg's architecture: an LSTM's `Shape`, or fairseq's flags for any other of its models."""
+"""The architecture of each leg, from a model's config or from other architectures."""
 
-from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
-from typing import Any
-
-from fairseq import models
-from fairseq.dataclass.configs import FairseqConfig
+from dataclasses import replace
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.legs.adapter import is_attention_lstm
-from fairseq_pivot.plugin.shapes import (
-    PRESETS,
-    TRANSFORMER_SIZES,
-    Shape,
-    checked,
-    flag_name,
-    shape_of_weights,
-)
+from fairseq_pivot.formats.checkpoint import decode_architectures
+from fairseq_pivot.legs.architecture import Architecture, Flags
+from fairseq_pivot.legs.registry import stock_architecture
+from fairseq_pivot.legs.user_code import import_user_dir
+from fairseq_pivot.plugin.shapes import PRESETS, PRETRAINED, flag_name, kind_of_preset, size_flags
 
-# As checkpoints store it: the fields of a `Shape`, or {"fairseq": settings}.
-Architecture = dict[str, Any]
-SIZES = {*Shape._fields, *TRANSFORMER_SIZES}
 # What a decoder assumes of its encoder, or fairseq has one flag for.
-_AGREED = (
+_FLAGS_THAT_HALVES_SHARE = (
     *("encoder_embed_dim", "encoder_hidden_size", "encoder_bidirectional", "encoder_layers"),
     *("arch", "activation_fn", "no_scale_embedding", "layernorm_embedding", "max_source_positions"),
 )
-_OF_THE_RUN = {"data", "_name", "task"} | {
-    field.name
-    for group in vars(FairseqConfig()).values()
-    if is_dataclass(group)
-    for field in fields(group)
-}
 
 
-def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags in a stock model's config that describe it, and name no file."""
-    arch = config.get("arch") or config.get("_name")
-    groups = {name: own for name, own in config.items() if isinstance(own, Mapping)}  # by hydra
-    config = {f"{n}_{k}": v for n, own in groups.items() for k, v in own.items()} | dict(config)
-    kept = {
-        key: None if key.endswith("_path") else value
-        for key, value in config.items()
-        if key not in _OF_THE_RUN and isinstance(value, bool | int | float | str | list | None)
-    }
-    # This one criterion changes the model.
-    is_adaptive = config.get("criterion") == "adaptive_loss"
-    return kept | {"arch": arch, "criterion": "adaptive_loss" if is_adaptive else "cross_entropy"}
-
-
-def completed(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Once a model is built, its settings no longer need the preset that filled them in."""
-    return settings_of(settings) | {"arch": models.ARCH_MODEL_NAME_REGISTRY[settings["arch"]]}
-
-
-def of_weights(weights: Mapping[str, Any], settings: Mapping[str, Any]) -> Architecture:
-    if is_attention_lstm(weights):
-        return shape_of_weights(weights)._asdict() | {"dropout": settings.get("dropout")}
-    return {"fairseq": dict(settings)}
-
-
-def of_parts(encoder: Architecture, decoder: Architecture) -> Architecture | None:
-    """One model's encoder before another's decoder, if that decoder can read it."""
-    first, second = (own.get("fairseq", own) for own in (encoder, decoder))
-    if any(first.get(key) != second.get(key) for key in _AGREED):
-        return None
-    merged = second | {key: own for key, own in first.items() if key.startswith("encoder_")}
-    return merged if second is decoder else untied({"fairseq": merged})
-
-
-def with_dropout(architecture: Architecture, dropout: float | None) -> Architecture:
-    if dropout is None:
-        return architecture
-    if not 0 <= dropout < 1:
-        raise UserError(f"--dropout must be at least 0 and below 1, not {dropout}")
-    if "fairseq" in architecture:
-        return {"fairseq": architecture["fairseq"] | {"dropout": dropout}}
-    return architecture | {"dropout": dropout}
-
-
-def untied(architecture: Architecture) -> Architecture:
-    """The same model, except that its encoder has embeddings of its own."""
-    if not architecture.get("fairseq", {}).get("share_all_embeddings"):
-        return architecture
-    shared = {"share_all_embeddings": False, "share_decoder_input_output_embed": True}
-    return {"fairseq": architecture["fairseq"] | shared}
-
-
-def of_preset(config: Any) -> Architecture:
-    """What `--arch` and the size flags describe."""
-    arch = config.get("_name")
-    if not (preset := PRESETS[arch]):
+def of_preset(config: Flags) -> Architecture:
+    """What one of our `--arch` names and the size flags describe."""
+    arch = config["_name"]
+    if arch == PRETRAINED:
         raise UserError(f"--arch {arch} takes every leg from a checkpoint: name one for each")
-    sizes = {name: config.get(name) for name in preset if name != "dropout"}
-    for name in sorted(SIZES):
-        value = config.get(name)
-        if name not in sizes and value is not None and name != "share_decoder_input_output_embed":
-            raise UserError(f"{flag_name(name)} does not apply to --arch {arch}")
+    preset = PRESETS[arch]
+    for flag in size_flags():
+        value = config.get(flag)
+        # A Transformer's output layer shares the embeddings anyway.
+        if value is not None and flag not in preset and flag != "share_decoder_input_output_embed":
+            raise UserError(f"{flag_name(flag)} does not apply to --arch {arch}")
         if type(value) is int and value < 1:
-            raise UserError(f"{flag_name(name)} must be at least 1, not {value}")
-    if "encoder_hidden_size" in sizes:
-        return checked(Shape(**sizes))._asdict()
-    # Normalising before each block, not after, lets it train at a high rate.
-    layout = (
-        "encoder_normalize_before",
-        "decoder_normalize_before",
-        "share_decoder_input_output_embed",
+            raise UserError(f"{flag_name(flag)} must be at least 1, not {value}")
+    architecture = kind_of_preset(arch).from_preset({flag: config.get(flag) for flag in preset})
+    return with_options(architecture, config)
+
+
+def of_trained_model(config: Flags, origin: str) -> list[Architecture]:
+    """From the model config of any checkpoint: two legs if it is a joint one, or else one."""
+    import_user_dir()
+    if leg_shapes := config.get("leg_shapes"):
+        return [with_options(leg, config) for leg in decode_architectures(leg_shapes, origin)]
+    if config.get("_name") in PRESETS:
+        return [of_preset(config)]
+    return [stock_architecture(config)]
+
+
+def with_options(architecture: Architecture, config: Flags) -> Architecture:
+    """Apply the flags that change no weights, and so suit a trained leg too."""
+    if (dropout := config.get("dropout")) is not None:
+        if not 0 <= dropout < 1:
+            raise UserError(f"--dropout must be at least 0 and below 1, not {dropout}")
+        architecture = architecture.with_flags(dropout=dropout)
+    if config.get("pivot_plain_forward"):
+        architecture = replace(architecture, plain_forward=True)
+    return architecture
+
+
+def of_halves(*, encoder: Architecture, decoder: Architecture) -> Architecture | None:
+    """One model's encoder before another's decoder, if that decoder can read it."""
+    if encoder.name != decoder.name:
+        return None
+    if any(encoder.flags.get(flag) != decoder.flags.get(flag) for flag in _FLAGS_THAT_HALVES_SHARE):
+        return None
+    encoder_flags = {
+        flag: value for flag, value in encoder.flags.items() if flag.startswith("encoder_")
+    }
+    joined = with_separate_source_embedding(decoder.with_flags(**encoder_flags))
+    return replace(joined, plain_forward=encoder.plain_forward or decoder.plain_forward)
+
+
+def with_separate_source_embedding(architecture: Architecture) -> Architecture:
+    if not architecture.flags.get("share_all_embeddings"):
+        return architecture
+    return architecture.with_flags(
+        share_all_embeddings=False, share_decoder_input_output_embed=True
     )
-    return {"fairseq": {"arch": "transformer", **sizes, **dict.fromkeys(layout, True)}}

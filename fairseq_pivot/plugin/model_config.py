@@ -40,8 +40,11 @@ class ModelConfig(FairseqDataclass):
     decoder_checkpoint: Optional[str] = flag(None, "trained model to start a direct decoder from")
     connection: str = connection_flag()
     pivot_precision: Precision = precision_flag()
+    pivot_plain_forward: Optional[bool] = flag(
+        None, "always run the modules' own forward passes, never the plugin's faster network"
+    )
 
-    # Written by the plugin, so that a checkpoint describes itself.
+    # Written by the plugin, so that a checkpoint describes itself: each leg's kind, as JSON.
     leg_shapes: Optional[str] = flag(None, argparse.SUPPRESS)
     source_lang: Optional[str] = II("task.source_lang")
     target_lang: Optional[str] = II("task.target_lang")

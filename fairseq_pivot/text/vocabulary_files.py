@@ -13,27 +13,35 @@ _SUBWORD_FILES = {"sentencepiece": "spm.{}.model", "subword_nmt": "bpe.{}.codes"
 
 
 class VocabularyFiles(NamedTuple):
-    code: str
+    code: str  # of the language
     dictionary: Path
-    subwords: Path | None
-    moses: bool = False
+    subwords: Path | None  # a SentencePiece model or subword-nmt's codes; None for whole words
+    moses: bool = False  # whether Moses's rules tokenise the text first
 
     @classmethod
     def in_folder(cls, folder: Path, code: str) -> "VocabularyFiles":
         """As `copy_to` leaves it."""
-        beside = (folder / pattern.format(code) for pattern in _SUBWORD_FILES.values())
-        subwords = next(filter(Path.exists, beside), None)
-        return cls(code, folder / f"dict.{code}.txt", subwords, (folder / f"moses.{code}").exists())
+        subword_models = [folder / pattern.format(code) for pattern in _SUBWORD_FILES.values()]
+        return cls(
+            code=code,
+            dictionary=folder / f"dict.{code}.txt",
+            subwords=next((path for path in subword_models if path.exists()), None),
+            moses=(folder / f"moses.{code}").exists(),
+        )
 
     def codec(self) -> Codec:
         subwords = self.subwords.read_bytes() if self.subwords else None
         return Codec(read_dictionary(self.dictionary), subwords, self.code if self.moses else None)
 
     def is_like(self, other: "VocabularyFiles") -> bool:
-        first, second = (
-            (own.symbols, own.subwords, own.moses) for own in (self.codec(), other.codec())
+        """Whether both give the same ids for any text, wherever their files lie."""
+        first, second = self.codec(), other.codec()
+        return (
+            self.code == other.code
+            and first.symbols == second.symbols
+            and first.subwords == second.subwords
+            and first.moses == second.moses
         )
-        return self.code == other.code and first == second
 
     def subwords_name(self) -> str:
         return _SUBWORD_FILES[self.codec().tool or "sentencepiece"].format(self.code)

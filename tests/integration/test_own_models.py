@@ -2,10 +2,13 @@
 
 import io
 import json
+import math
 import shutil
+import sys
 
 import pytest
 import torch
+from fairseq.models import lstm, register_model, register_model_architecture
 from sacremoses import MosesTokenizer
 from subword_nmt.apply_bpe import BPE
 from subword_nmt.learn_bpe import learn_bpe
@@ -15,6 +18,7 @@ from support import (
     PLUGIN,
     ROOT,
     SIZES,
+    TINY,
     best,
     bleu,
     commands_of,
@@ -23,6 +27,7 @@ from support import (
     lines_of,
     logged,
     preprocess,
+    printed,
     process,
     refusal,
     succeeds,
@@ -34,6 +39,11 @@ from torch.testing import assert_close
 
 import fairseq_pivot
 from fairseq_pivot.errors import UserError
+from fairseq_pivot.formats.model_folder import read_model
+from fairseq_pivot.legs.plain import PlainLeg
+from fairseq_pivot.legs.protocol import pad
+from fairseq_pivot.search.beam import search
+from fairseq_pivot.search.options import SearchOptions
 
 SMALL = {"embed-dim": 32, "ffn-embed-dim": 48, "layers": 1, "attention-heads": 2}
 SMALL = [f"--{part}-{size}={n}" for part in ("encoder", "decoder") for size, n in SMALL.items()]
@@ -254,3 +264,95 @@ def test_an_old_checkpoint_that_names_no_languages_exports(
     assert "--langs" in refusal(*command)
     succeeds(*command, "--langs", "xx,zz,yy")
     assert fairseq_pivot.load(tmp_path / "model").languages == ("xx", "zz", "yy")
+
+
+@register_model("lstm_with_one_more_layer")
+class LstmWithOneMoreLayer(lstm.LSTMModel):
+    def __init__(self, encoder, decoder):
+        super().__init__(encoder, decoder)
+        self.between = torch.nn.Linear(encoder.output_units, encoder.output_units)
+
+    def forward(self, src_tokens, src_lengths, prev_output_tokens):
+        states, *rest = self.encoder(src_tokens, src_lengths)
+        return self.decoder(prev_output_tokens, encoder_out=(self.between(states).tanh(), *rest))
+
+
+register_model_architecture("lstm_with_one_more_layer", "lstm_deeper")(lstm.base_architecture)
+
+
+def test_a_subclass_of_the_lstm_runs_its_own_forward(data, stock_legs, tmp_path):
+    languages = "-s", "xx", "-t", "zz"
+    model = "--arch", "lstm_deeper", *SIZES, "--decoder-out-embed-dim", 16, "--disable-validation"
+    train(data, tmp_path / "leg", updates=25, task=(*languages, *model))
+    leg = tmp_path / "leg/checkpoint_last.pt"
+
+    # fairseq's scorer calls the model's own forward, which its generator does not.
+    scoring = "--path", leg, "--score-reference"
+    stock = printed(fairseq("generate", data, *languages, *scoring), "H")
+    ours = printed(fairseq("generate", data, *JOINT, *scoring, "--pivot-leg", "source-pivot"), "H")
+    expected = [float(lines[0][0]) for lines in stock.values()]
+    assert [float(lines[0][0]) for lines in ours.values()] == pytest.approx(expected, abs=1e-4)
+
+    train(data, tmp_path, *starts(leg, stock_legs[1]), updates=2, task=PRETRAINED)
+    before, after = weights(tmp_path / "leg"), weights(tmp_path)
+    assert not after["source_pivot.between.weight"].equal(before["between.weight"])
+
+    succeeds("export", leg, "--out", tmp_path / "model")
+    (stored,) = read_model(tmp_path / "model").legs
+    codec, network = stored.source.codec(), stored.network(torch.device("cpu"), "auto")
+    text = toy_sentences(30, 5)
+    source = pad([codec.ids(line.split()) for line in text["xx"]])
+    target = pad([stored.target.codec().ids(line.split()) for line in text["zz"]])
+    log_probs = network.score(source, target).log_probs.detach()
+    bits = log_probs.sum(1) / (log_probs != 0).sum(1) / math.log(2)
+    assert bits.tolist() == pytest.approx(expected, abs=1e-4)
+
+    for hypotheses, row in zip(search(network, source, SearchOptions()), source, strict=True):
+        scored = network.score(row[None], pad([hypotheses[0].tokens])).log_probs[0]
+        assert hypotheses[0].log_probs == pytest.approx(scored.tolist(), abs=1e-4)
+
+
+def test_the_plain_forward_flag_lasts_into_the_model_folder(data, tmp_path):
+    train(data, tmp_path, "--pivot-plain-forward", "--disable-validation", updates=1)
+    path = tmp_path / "checkpoint_last.pt"
+    train(data, tmp_path / "more", *starts(path, path), updates=1, task=PRETRAINED)
+    succeeds("export", tmp_path / "more/checkpoint_last.pt", "--out", tmp_path / "model")
+    for leg in read_model(tmp_path / "model").legs:
+        assert isinstance(leg.network(torch.device("cpu"), "auto"), PlainLeg)
+
+
+def test_an_lstm_and_a_transformer_translate_without_fairseq(stock_legs, transformers, tmp_path):
+    succeeds("export", stock_legs[0], transformers[1], "--out", tmp_path / "model")
+    script = (
+        "import sys, fairseq_pivot; fairseq_pivot.load(sys.argv[1]).translate(['x1 x2']);"
+        "print('fairseq' in sys.modules)"
+    )
+    assert process(sys.executable, "-c", script, tmp_path / "model").stdout == "False\n"
+
+
+def test_only_the_plugins_tasks_teach_copying(prepared, model, tmp_path):
+    task = "--user-dir", "fairseq_pivot", "-s", "es", "-t", "en", *TINY
+    train(prepared, tmp_path, "--disable-validation", updates=1, task=task)
+    succeeds("export", tmp_path / "checkpoint_last.pt", "--out", tmp_path / "model")
+    assert read_model(model).copies and not read_model(tmp_path / "model").copies
+
+
+def test_export_says_which_path_is_mistyped(stock_legs, tmp_path):
+    typo = tmp_path / "typo"
+    for arguments in (
+        [typo],
+        [typo, "--stock"],
+        [stock_legs[0], typo],
+        [stock_legs[0], "--data", typo],
+        [stock_legs[0], "--subwords", f"xx={typo}"],
+    ):
+        assert f"{typo}: no such file" in refusal("export", *arguments, "--out", tmp_path / "out")
+
+
+@pytest.mark.parametrize("task", ["pivot_joint", "pivot_direct", "translation"])
+def test_pretrained_legs_need_their_checkpoints(data, tmp_path, task):
+    flags = *PLUGIN[:2], "--task", task, "-s", "xx", "-t", "yy", "--arch", "pivot_pretrained"
+    if task == "pivot_joint":
+        flags += "--pivot-lang", "zz"
+    with pytest.raises(UserError, match="every leg from a checkpoint"):
+        train(data, tmp_path, updates=1, task=flags)

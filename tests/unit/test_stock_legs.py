@@ -8,9 +8,10 @@ from support import dictionary, gradients, random_batch
 from torch.testing import assert_close
 
 from fairseq_pivot.legs.fast.transformer import TransformerLeg
-from fairseq_pivot.legs.plain import StockLeg
+from fairseq_pivot.legs.plain import PlainLeg
 from fairseq_pivot.legs.protocol import Pair, shifted
-from fairseq_pivot.plugin.leg_model import StockModel
+from fairseq_pivot.legs.registry import stock_architecture
+from fairseq_pivot.plugin.leg_model import LegModel
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.vocabulary import PAD
@@ -39,10 +40,14 @@ OTHERS = {
 MODELS = OURS | OTHERS
 
 
+def built(flags, precision="float32"):
+    symbols = dictionary(range(9)).symbols
+    return LegModel(stock_architecture(flags), symbols, symbols, precision)
+
+
 def stock_model(name, precision="float32"):
     torch.manual_seed(1)
-    symbols = dictionary(range(9))
-    model = StockModel(MODELS[name], symbols, symbols, precision)
+    model = built(MODELS[name], precision)
     for parameter in model.parameters():
         parameter.data.add_(torch.randn_like(parameter), alpha=0.3)
     return model.eval()
@@ -59,7 +64,7 @@ def stock_log_probs(model, source, target):
 def test_scores_losses_and_gradients_are_fairseqs(name):
     model, source, target = stock_model(name), random_batch(4, 13, 7, 0), random_batch(6, 13, 6, 1)
     sources, leg = torch.tensor([2, 0, 0, 3, 1, 2]), model.leg()
-    assert isinstance(leg, TransformerLeg if name in OURS else StockLeg)
+    assert isinstance(leg, TransformerLeg if name in OURS else PlainLeg)
     scores, total, smoothed = leg.score(source, target, sources), 0, 0
     for row, own in enumerate(target):
         log_probs, extra = stock_log_probs(model, source[sources[row]], own)
@@ -112,8 +117,7 @@ def test_a_transformer_in_bfloat16_stays_near_float32():
 
 def test_an_adaptive_softmax_has_the_gradient_of_its_loss():
     torch.manual_seed(0)
-    symbols, settings = dictionary(range(9)), TRANSFORMER | {"criterion": "adaptive_loss"}
-    model = StockModel(settings | {"adaptive_softmax_cutoff": "7"}, symbols, symbols, "float32")
+    model = built(TRANSFORMER | {"criterion": "adaptive_loss", "adaptive_softmax_cutoff": "7"})
     pair = Pair(random_batch(4, 13, 7, 0), random_batch(4, 13, 6, 1))
     before = model.eval().leg().loss(pair, 0).smoothed
     slopes = gradients(before, model)
