@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
 _OFFSETS = (1, -1, 2, -2, 3, -3, 4, -4, 5, -5)
 _NEIGHBOURHOOD = 101  # lines against which a line's traits are measured
@@ -67,10 +66,17 @@ def _traits(texts: Sequence[str]) -> np.ndarray:
         ["?" in text or "？" in text or "؟" in text for text in texts],
     ]
     traits = np.log1p(np.array(counts, dtype=float))
-    traits -= uniform_filter1d(traits, _NEIGHBOURHOOD)
-    variances = uniform_filter1d(traits**2, 2 * _NEIGHBOURHOOD)
+    traits -= _moving_average(traits, _NEIGHBOURHOOD)
+    variances = _moving_average(traits**2, 2 * _NEIGHBOURHOOD)
     # The floor spares a trait that never varies, and the clip keeps one odd line from deciding.
     return np.clip(traits / np.sqrt(variances + 1e-4), -2, 2)
+
+
+def _moving_average(traits: np.ndarray, width: int) -> np.ndarray:
+    """SciPy has this, but takes longer to import than a small corpus takes to check."""
+    padded = np.pad(traits, [(0, 0), (width // 2 + 1, (width - 1) // 2)], mode="symmetric")
+    totals = padded.cumsum(axis=1)
+    return (totals[:, width:] - totals[:, :-width]) / width
 
 
 def _significance(gains: np.ndarray) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from fairseq_pivot.corpus.binarise import binarise, binarise_training
@@ -21,7 +22,6 @@ from fairseq_pivot.formats.prepared_data import (
     VocabularyOrigin,
     held_out_text_name,
 )
-from fairseq_pivot.storage import write_json
 from fairseq_pivot.text.codec import Codec, write_dictionary
 from fairseq_pivot.triangle import CorpusName, Direction, Triangle
 
@@ -100,7 +100,7 @@ class FolderWriter:
 
     def finish(self) -> None:
         """Write the counts and the new vocabularies, and then the manifest."""
-        write_json(self._folder / "words.json", self._word_counts)
+        (self._folder / "words.json").write_bytes(msgspec.json.encode(self._word_counts))
         for language, counts in self._id_counts.items():
             codec = self._codecs[language]
             write_dictionary(self._folder / f"dict.{language}.txt", codec.symbols, counts.tolist())
