@@ -10,7 +10,7 @@ from fairseq_pivot.corpus.held_out import HeldOutSet, read_held_out_sets, senten
 from fairseq_pivot.corpus.options import PrepareOptions
 from fairseq_pivot.corpus.pairs import Pairs, Workspace, workspace_in
 from fairseq_pivot.corpus.readers import read_numbered_rows
-from fairseq_pivot.corpus.writer import FolderWriter
+from fairseq_pivot.corpus.writer import PreparedWriter
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.model_folder import StoredModel, read_model
 from fairseq_pivot.formats.prepared_data import DROPPED_PAIRS
@@ -26,7 +26,7 @@ Report = Callable[[str], None]
 def prepare(options: PrepareOptions, out: Path, report: Report) -> None:
     cascade = _read_cascade(options.like, options) if options.like else None
     with new_folder(out) as folder:
-        writer = FolderWriter(folder, options.languages, options.limits)
+        writer = PreparedWriter(folder, options.languages, options.limits)
         with workspace_in(folder) as workspace:
             corpora, held_out_sets = _read_and_check(options, workspace, report)
             if options.split_overlap:

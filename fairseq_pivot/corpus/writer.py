@@ -33,7 +33,7 @@ class _Destination(NamedTuple):
     codecs: dict[str, Codec]  # of the corpus's source and target, in that order
 
 
-class FolderWriter:
+class PreparedWriter:
     """Choose the vocabularies, write each corpus, and then `finish`."""
 
     def __init__(self, folder: Path, languages: Triangle, limits: CleaningLimits) -> None:
