@@ -13,7 +13,7 @@ from sacrebleu.significance import estimate_ci
 
 from fairseq_pivot.evaluation.scores import Metric, metrics_for
 
-TER_WORD_LIMIT = 200  # its search for shifts takes seconds on a line of this length
+TER_WORD_LIMIT = 200  # its search for shifts takes about a second on a line of this length
 _RESAMPLES = 1000
 _SEED = 12345
 

@@ -63,7 +63,7 @@ def measure(experiment: Experiment, *, lowercase: bool) -> Results:
     return Results(
         experiment=experiment,
         comparisons=comparisons,
-        error_propagation=_error_propagation(experiment.direction, comparisons),
+        error_propagation=_error_propagation(experiment, comparisons),
         words_produced={
             name: target_words.produced(system.outputs[experiment.direction], experiment.references)
             for name, system in experiment.systems.items()
@@ -86,16 +86,19 @@ def _comparisons(experiment: Experiment, lowercase: bool) -> dict[Direction, Com
 
 
 def _error_propagation(
-    end_to_end: Direction, comparisons: Mapping[Direction, Comparison]
+    experiment: Experiment, comparisons: Mapping[Direction, Comparison]
 ) -> dict[str, ErrorPropagation]:
+    """Not of a combination, whose score is also the work of its other members."""
     propagation = {}
-    for direction, comparison in comparisons.items():
-        is_second_leg = direction.source != end_to_end.source
-        if is_second_leg:
-            for system, scores in comparison.scores.items():
-                cascade = comparisons[end_to_end].scores[system]["BLEU"].score
-                second_leg = scores["BLEU"].score
-                propagation[system] = ErrorPropagation(
+    for name, system in experiment.systems.items():
+        if system.model is None or len(system.model.routes) > 1:
+            continue
+        for direction in system.outputs:
+            is_second_leg = direction.source != experiment.direction.source
+            if is_second_leg:
+                cascade = comparisons[experiment.direction].scores[name]["BLEU"].score
+                second_leg = comparisons[direction].scores[name]["BLEU"].score
+                propagation[name] = ErrorPropagation(
                     own_pivot=cascade, reference_pivot=second_leg, cost=second_leg - cascade
                 )
     return propagation

@@ -7,10 +7,12 @@ from pathlib import Path
 from fairseq_pivot.corpus.readers import read_held_out
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.model_folder import StoredModel, read_model
-from fairseq_pivot.inference.translator import Translator
+from fairseq_pivot.inference.translator import Translation, Translator
 from fairseq_pivot.text.lines import read_lines
 from fairseq_pivot.text.normalise import normalise
 from fairseq_pivot.triangle import Direction
+
+_LINES_AT_ONCE = 5000  # bounds the memory of a search
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,12 +114,22 @@ def _translate(
 ) -> dict[Direction, list[str]]:
     """The first leg's output is the pivot that was used. The second leg reads the true one."""
     source, *pivots, target = model.languages
-    translator = Translator(model, decoding.device, decoding.precision)
-    best = [candidates[0] for candidates in translator.candidates(text[source], decoding.beam)]
+    best = _best_translations(model, text[source], decoding)
     outputs = {Direction(source, target): [translation.text for translation in best]}
     for pivot in pivots:
         outputs[Direction(source, pivot)] = [translation.pivot or "" for translation in best]
         if pivot in text and (second_leg := model.between(pivot, target)):
-            translator = Translator(second_leg, decoding.device, decoding.precision)
-            outputs[Direction(pivot, target)] = translator.translate(text[pivot], decoding.beam)
+            from_reference = _best_translations(second_leg, text[pivot], decoding)
+            outputs[Direction(pivot, target)] = [translation.text for translation in from_reference]
     return outputs
+
+
+def _best_translations(
+    model: StoredModel, lines: Sequence[str], decoding: Decoding
+) -> list[Translation]:
+    translator = Translator(model, decoding.device, decoding.precision)
+    best = []
+    for start in range(0, len(lines), _LINES_AT_ONCE):
+        block = lines[start : start + _LINES_AT_ONCE]
+        best += [candidates[0] for candidates in translator.candidates(block, decoding.beam)]
+    return best

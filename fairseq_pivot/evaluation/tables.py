@@ -64,7 +64,7 @@ def _scores(direction: Direction, comparison: Comparison, results: Results) -> T
         if len(comparison.scores) > 1:
             notes.append("A score differs from the first row's at * p < 0.05 or ** p < 0.01.")
     elif direction.source == end_to_end.source:
-        meaning = "the first leg alone, by the pivot that the cascade used"
+        meaning = "the first leg alone, scored on the pivot that the model used"
     else:
         meaning = "the second leg alone, reading the reference pivot"
     if line := comparison.line_too_long_for_ter:

@@ -30,7 +30,9 @@ def figures(folder, *args):
 
 def test_scores_are_sacrebleus_on_what_translate_prints(best_run, text, tmp_path):
     models = [best_run[0] / "training/candidates" / name for name in ("cascade", "direct")]
+    combined = best_run[0] / "training/candidates/combined"
     printed, results = figures(tmp_path, *models, "--test", text / "valid")
+    assert not figures(tmp_path, combined, "--test", text / "valid")[1]["error_propagation"]
     outputs = []
     for model in models:
         shown = succeeds("translate", model, "--show-pivot", "--input", text / "valid.es")
@@ -51,6 +53,7 @@ def test_scores_are_sacrebleus_on_what_translate_prints(best_run, text, tmp_path
     first_leg = sacrebleu.corpus_bleu(outputs[0], [lines_of(text / "valid.en")]).score
     assert results["scores"]["es→en"]["cascade"]["BLEU"]["score"] == pytest.approx(first_leg)
     second_leg = results["scores"]["en→fr"]["cascade"]["BLEU"]["score"]
+    assert list(results["error_propagation"]) == ["cascade"]
     cost = second_leg - cascade["score"]
     assert results["error_propagation"]["cascade"]["cost"] == pytest.approx(cost)
 
