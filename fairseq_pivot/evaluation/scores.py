@@ -78,7 +78,7 @@ def metrics_for(
     }
 
 
-def bleu_for(language: str, lowercase: bool = False, *, tokenized: bool = False) -> BLEU:
+def bleu_for(language: str, *, lowercase: bool = False, tokenized: bool = False) -> BLEU:
     if tokenized:
         tokenizer = "none"
     elif uses_spaces(language):

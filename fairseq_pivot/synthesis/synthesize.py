@@ -25,14 +25,13 @@ from fairseq_pivot.triangle import Direction
 
 _BLOCK_PAIRS = 2000  # an interruption loses at most one block
 
-Request = SynthesisSettings
-
 
 def synthesize(
     model: StoredModel,
     data: Prepared,
     settings: SynthesisSettings,
     out: Path,
+    *,
     drop_worst: float = 0,
     device: str | None = None,
 ) -> str:
