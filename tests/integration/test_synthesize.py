@@ -27,19 +27,19 @@ def make(candidates, prepared, tmp_path, monkeypatch):
 
     def run(name, *flags):
         command = "synthesize", candidates / "likelihood", prepared, "--method", "target"
-        status, said, errors = pivot(*command, "--beam", 1, "--out", tmp_path / name, *flags)
+        status, printed, errors = pivot(*command, "--beam", 1, "--out", tmp_path / name, *flags)
         if status:
             return errors, None
         sides = (lines_of(tmp_path / f"{name}.{language}") for language in ("es", "en", "fr"))
-        return errors + said, list(zip(*sides, strict=True))
+        return errors + printed, list(zip(*sides, strict=True))
 
     return run
 
 
 def test_pairs_are_the_corpus_with_the_legs_translation(make, best_run, text, tmp_path):
-    said, triples = make("all")
-    assert f"kept {len(triples):,} of 2,000 pairs" in said and len(triples) > 1800
-    assert "translating en-fr:  25% 500/2000" in said
+    printed, triples = make("all")
+    assert f"kept {len(triples):,} of 2,000 pairs" in printed and len(triples) > 1800
+    assert "translating en-fr:  25% 500/2000" in printed
     real = set(zip(*(lines_of(text / f"train.es-en.{code}") for code in ("es", "en")), strict=True))
     assert {triple[:2] for triple in triples} <= real
     path = best_run[0] / "training/likelihood/checkpoint_best.pt"
@@ -48,8 +48,8 @@ def test_pairs_are_the_corpus_with_the_legs_translation(make, best_run, text, tm
     _, pivots, targets = zip(*triples[:50], strict=True)
     assert fairseq_pivot.load(tmp_path / "second").translate(pivots, beam=1) == list(targets)
 
-    said, fewer = make("fewer", "--drop-worst", 0.25)
-    assert f"{len(triples) // 4} with the lowest scores" in said
+    printed, fewer = make("fewer", "--drop-worst", 0.25)
+    assert f"{len(triples) // 4} with the lowest scores" in printed
     assert len(fewer) == len(triples) - len(triples) // 4 and set(fewer) < set(triples)
     assert "exists already" in make("all")[0]
 
@@ -101,39 +101,20 @@ def test_tuning_shifts_weight_to_the_better_model(candidates, text, tmp_path):
     assert [side.count("1999") for side in shown.split("\t")] == [1, 1]
 
 
-def test_a_direct_model_starts_from_the_outer_parts_and_decodes_as_exported(
-    best_run, prepared, text, tmp_path
-):
-    joint = best_run[0] / "training/likelihood"
-    starts = [f"--{part}-checkpoint={joint}/checkpoint_last.pt" for part in ("encoder", "decoder")]
-    train(
-        prepared,
-        tmp_path,
-        *starts,
-        "--lr",
-        0,
-        "--disable-validation",
-        updates=1,
-        task=(*DIRECT, *TINY),
-    )
-    legs = weights(joint)
+def test_a_direct_model_starts_from_the_outer_parts(checkpoint, prepared, tmp_path):
+    starts = "--encoder-checkpoint", checkpoint, "--decoder-checkpoint", checkpoint
+    task = *DIRECT, *TINY
+    train(prepared, tmp_path, *starts, "--lr", 0, "--disable-validation", updates=1, task=task)
+    legs = weights(checkpoint.parent)
     for name, weight in weights(tmp_path).items():
         if name.count(".") > 1:
             leg = "source_pivot" if name.startswith("direct.encoder") else "pivot_target"
             assert_close(weight, legs[name.replace("direct", leg, 1)])
     with pytest.raises(UserError, match="no encoder for this fr dictionary"):
-        train(
-            prepared,
-            tmp_path / "a",
-            *starts,
-            "-s",
-            "fr",
-            "-t",
-            "es",
-            updates=1,
-            task=(*DIRECT, *TINY),
-        )
+        train(prepared, tmp_path / "a", *starts, "-s", "fr", "-t", "es", updates=1, task=task)
 
+
+def test_a_direct_model_decodes_as_exported(best_run, prepared, text):
     path = best_run[0] / "training/direct/checkpoint_best.pt"
     generated = fairseq(
         "generate", prepared, *DIRECT, "--path", path, "--post-process", "sentencepiece"
