@@ -3,6 +3,9 @@
 fairseq's commands import fairseq before any plugin, so a .pth file calls `install` when Python
 starts. That only adds an import finder: a repair runs when, and if, its module is imported.
 Nothing slow may be imported at the top of this file, which is why annotations are strings.
+The patches that can wait for the plugin's own import are in `fairseq_pivot/plugin/patches.py`.
+
+Each repair is given a module that has not run yet, and `execute`, which runs it.
 """
 
 import sys
@@ -50,10 +53,10 @@ def _restore_find_module(execute: "Execute", module: "Any") -> None:
     loader = SimpleNamespace(load_module=importlib.import_module)
 
     def walk_packages(*args: "Any", **kwargs: "Any") -> "Iterator[tuple[Any, str, bool]]":
-        for found in pkgutil.walk_packages(*args, **kwargs):
-            find_spec = found.module_finder.find_spec  # which later hydras use
+        for module_info in pkgutil.walk_packages(*args, **kwargs):
+            find_spec = module_info.module_finder.find_spec  # which later hydras use
             finder = SimpleNamespace(find_module=lambda name: loader, find_spec=find_spec)
-            yield finder, found.name, found.ispkg
+            yield finder, module_info.name, module_info.ispkg
 
     execute(module)
     module.pkgutil = SimpleNamespace(walk_packages=walk_packages)
@@ -96,7 +99,8 @@ def _allow_checkpoint_classes(execute: "Execute", module: "Any") -> None:
     settings: list[Any] = [argparse.Namespace]
     meters = "AverageMeter", "StopwatchMeter", "TimeMeter"  # of fairseq 0.9, and never read again
     settings += [type(name, (), {"__module__": "fairseq.meters"}) for name in meters]
-    bleu_counts: list[Any] = [numpy.ndarray, numpy.dtype, numpy.empty(0).__reduce__()[0]]
+    rebuild_array = numpy.empty(0).__reduce__()[0]  # a private function, which has moved before
+    bleu_counts: list[Any] = [numpy.ndarray, numpy.dtype, rebuild_array]
     bleu_counts += [numpy.dtypes.Int64DType, numpy.dtypes.Float64DType]
     sent_to_workers = [dict, list, int, collections.defaultdict, typing.Any, _TensorPlaceholder]
     sent_to_workers += [omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.AnyNode]
@@ -113,19 +117,41 @@ def _avoid_encoder_shortcut(execute: "Execute", module: "Any") -> None:
 
 def _find_plugin_by_name(execute: "Execute", module: "Any") -> None:
     """Let `--user-dir fairseq_pivot` mean the installed package, from any folder."""
-    import importlib
     from pathlib import Path
 
     execute(module)
-    original = module.import_user_module
+    stock_import = module.import_user_module
 
     def import_user_module(args: "Any") -> None:
-        if Path(getattr(args, "user_dir", None) or "").name == "fairseq_pivot":
-            importlib.import_module("fairseq_pivot.plugin")
-        else:
-            original(args)
+        user_dir = str(getattr(args, "user_dir", None) or "")
+        if Path(user_dir).name != "fairseq_pivot":
+            stock_import(args)
+            return
+        if user_dir.rstrip("/") != "fairseq_pivot":
+            _import_package_from(user_dir)
+        __import__("fairseq_pivot.plugin")
 
     module.import_user_module = import_user_module
+
+
+def _import_package_from(user_dir: str) -> None:
+    """A path names one copy of the package, which need not be the installed one."""
+    from pathlib import Path
+
+    folder = Path(user_dir).absolute()
+    if not (folder / "__init__.py").is_file():
+        raise SystemExit(
+            f"--user-dir {user_dir} is not the package's folder, which has an __init__.py: "
+            "for the installed package, pass --user-dir fairseq_pivot"
+        )
+    if "fairseq_pivot" not in sys.modules:
+        sys.path.insert(0, str(folder.parent))  # spawned workers inherit the path
+    imported = __import__("fairseq_pivot").__path__[0]
+    if not folder.samefile(imported):
+        raise SystemExit(
+            f"--user-dir {user_dir} cannot be loaded, because this process has imported "
+            f"{imported} already: put {folder.parent} on PYTHONPATH"
+        )
 
 
 def _register_waiting_plugin(execute: "Execute", module: "Any") -> None:
@@ -166,7 +192,8 @@ class _Finder:
             return None
         import copy
 
-        specs = (f.find_spec(name, path, target) for f in sys.meta_path if f is not cls)
+        other_finders = [finder for finder in sys.meta_path if finder is not cls]
+        specs = (finder.find_spec(name, path, target) for finder in other_finders)
         spec = next(filter(None, specs), None)
         if spec is not None and spec.loader is not None:
             loader: Any = copy.copy(spec.loader)  # a finder may share one among its modules
