@@ -30,8 +30,9 @@ class Legs:
 
     def shared_embeddings(self) -> tuple[Tensor, Tensor]:
         """Each leg's vectors for the pivot words that both have, row for row, in float32."""
-        first = self.source_pivot.target_embedding.index_select(0, self.shared_ids[0])
-        second = self.pivot_target.source_embedding.index_select(0, self.shared_ids[1])
+        first_ids, second_ids = self.shared_ids
+        first = self.source_pivot.target_embedding.index_select(0, first_ids)
+        second = self.pivot_target.source_embedding.index_select(0, second_ids)
         return first.float(), second.float()
 
 
@@ -56,21 +57,35 @@ class Connection(NamedTuple):
     needs_bridge: bool = False
     compares_embeddings: bool = False  # then both legs' pivot embeddings must have one size
     tie: Tie | None = None  # called once, when the joint model is built
+    is_cascade_loss: bool = False  # the penalty is equation 15, which the log need not recompute
+
+    def penalty_of(self, update: Update) -> Tensor | float:
+        """Zero if there is no term, or if it needs a bridge batch and the update has none."""
+        if self.penalty is None or (self.needs_bridge and update.bridge is None):
+            return 0
+        return self.penalty(update)
 
 
 _CONNECTIONS = {"none": Connection(), "hard": Connection(compares_embeddings=True)}
 
 
 def register_connection(
-    name: str, *, needs_bridge: bool = False, compares_embeddings: bool = False
+    name: str,
+    *,
+    needs_bridge: bool = False,
+    compares_embeddings: bool = False,
+    is_cascade_loss: bool = False,
 ) -> Callable[[Penalty], Penalty]:
     """Make the decorated penalty available as `--connection NAME`."""
 
     def register(penalty: Penalty) -> Penalty:
-        _add(
-            name,
-            Connection(penalty, needs_bridge=needs_bridge, compares_embeddings=compares_embeddings),
+        connection = Connection(
+            penalty=penalty,
+            needs_bridge=needs_bridge,
+            compares_embeddings=compares_embeddings,
+            is_cascade_loss=is_cascade_loss,
         )
+        _add(name, connection)
         return penalty
 
     return register

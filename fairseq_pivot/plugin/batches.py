@@ -1,6 +1,7 @@
 """Steps: one batch from each corpus, as a pure function of the seed and the epoch."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -8,76 +9,98 @@ import numpy as np
 import torch
 from fairseq.data import FairseqDataset, data_utils
 
-from fairseq_pivot.plugin.corpora import CORPORA, Corpus
+from fairseq_pivot.plugin.corpora import BRIDGE, CORPORA
+from fairseq_pivot.plugin.sides import Corpus
 from fairseq_pivot.vocabulary import PAD
 
-Step = dict[str, np.ndarray]  # the sentences of each corpus
-Sample = dict[str, Any]
+Batch = np.ndarray  # the indices of its sentences
+Step = dict[str, Batch]  # by the name of the corpus
+Sample = dict[str, Any]  # a step's tensors, as fairseq passes them around
 
 
 class Budget(NamedTuple):
+    """How large a batch may be."""
+
     max_tokens: int | None
     max_sentences: int | None
-    multiple: int
+    sentence_multiple: int = 1
 
-    def share(self, share: float) -> "Budget":
-        tokens, sentences = (limit and max(1, round(limit * share)) for limit in self[:2])
-        return Budget(tokens, sentences, 1)
+    def scaled(self, factor: float) -> "Budget":
+        def scale(limit: int | None) -> int | None:
+            return max(1, round(limit * factor)) if limit else None
+
+        return Budget(scale(self.max_tokens), scale(self.max_sentences))
 
 
-class Plan(NamedTuple):
-    """A corpus's usable sentences, and how many go in a batch."""
+class Batcher(NamedTuple):
+    """Cuts the usable sentences of one corpus into batches."""
 
     corpus: Corpus
-    indices: np.ndarray
+    usable: np.ndarray  # the indices of the pairs that are not too long
     budget: Budget
 
-    def batches(self, indices: np.ndarray) -> list[np.ndarray]:
+    def batches(self, indices: np.ndarray) -> list[Batch]:
         """Batches of similar lengths. A sentence above the budget goes alone."""
-        pairs = self.corpus.pairs
+        pairs, budget = self.corpus.pairs, self.budget
         lengths = [
             sizes[indices] for sizes in (pairs.tgt_sizes, pairs.src_sizes) if sizes is not None
         ]
-        indices = indices[np.lexsort(lengths)]
-        tokens = np.minimum(pairs.num_tokens_vec(indices), self.budget.max_tokens or np.inf)
-        return data_utils.batch_by_size(indices, None, tokens.astype(np.int64), *self.budget)
+        indices = indices[np.lexsort(lengths)]  # by the source's length, then by the target's
+        tokens = np.minimum(pairs.num_tokens_vec(indices), budget.max_tokens or np.inf)
+        return data_utils.batch_by_size(
+            indices,
+            num_tokens_fn=None,
+            num_tokens_vec=tokens.astype(np.int64),
+            max_tokens=budget.max_tokens,
+            max_sentences=budget.max_sentences,
+            required_batch_size_multiple=budget.sentence_multiple,
+        )
 
-    def passes(self, *seed: int) -> Iterator[list[np.ndarray]]:
+    def shuffled_passes(self, seed: tuple[int, ...]) -> Iterator[list[Batch]]:
         """The whole corpus again and again, each time shuffled anew."""
         random = np.random.default_rng(seed)
         while True:
-            batches = self.batches(random.permutation(self.indices))
+            batches = self.batches(random.permutation(self.usable))
             yield [batches[index] for index in random.permutation(len(batches))]
 
 
-def training_steps(plans: Mapping[str, Plan], seed: int, epoch: int, multiple: int) -> list[Step]:
+def training_steps(
+    batchers: Mapping[str, Batcher], *, seed: int, epoch: int, steps_per_update: int
+) -> list[Step]:
     """One pass over the larger leg, while the other corpora repeat.
 
-    Rounding up to a `multiple` of steps gives every worker whole updates, with no dummy batch.
+    Rounding up to whole updates spares every worker fairseq's dummy batch.
     """
-    passes = {name: plans[name].passes(seed, epoch, index) for index, name in enumerate(plans)}
-    first = {name: next(own) for name, own in passes.items()}
-    count = max(len(first[name]) for name in plans if name != "bridge")
-    streams = {
-        n: itertools.chain(first[n], itertools.chain.from_iterable(passes[n])) for n in plans
-    }
-    return [{n: next(own) for n, own in streams.items()} for _ in range(count + -count % multiple)]
+    streams: dict[str, Iterator[Batch]] = {}
+    longest_pass = 0
+    for position, (name, batcher) in enumerate(batchers.items()):
+        passes = batcher.shuffled_passes((seed, epoch, position))
+        first_pass = next(passes)
+        streams[name] = itertools.chain(first_pass, itertools.chain.from_iterable(passes))
+        if name != BRIDGE:
+            longest_pass = max(longest_pass, len(first_pass))
+    step_count = math.ceil(longest_pass / steps_per_update) * steps_per_update
+    return [{name: next(stream) for name, stream in streams.items()} for _ in range(step_count)]
 
 
-def evaluation_steps(plans: Mapping[str, Plan]) -> list[Step]:
+def evaluation_steps(batchers: Mapping[str, Batcher]) -> list[Step]:
     """Every sentence once; a corpus that runs out is absent from the later steps."""
-    rows = itertools.zip_longest(*(plan.batches(plan.indices) for plan in plans.values()))
-    return [
-        {n: batch for n, batch in zip(plans, row, strict=True) if batch is not None} for row in rows
-    ]
+    steps: list[Step] = []
+    for name, batcher in batchers.items():
+        for position, batch in enumerate(batcher.batches(batcher.usable)):
+            if position == len(steps):
+                steps.append({})
+            steps[position][name] = batch
+    return steps
 
 
 class Split(FairseqDataset):
     """The corpora of a split. Its items are steps, which the iterator hands over one at a time."""
 
-    def __init__(self, corpora: Mapping[str, Corpus], decoded: str, first_id: int = 0) -> None:
-        self.corpora, self.decoded, self._first_id = corpora, decoded, first_id
-        self.last_ids: list[int] = []  # fairseq-interactive drops the ids on the way to the task
+    def __init__(self, corpora: Mapping[str, Corpus], decoded: str) -> None:
+        self.corpora = corpora
+        self.decoded = decoded  # the name of the corpus that fairseq-generate translates
+        self.latest_ids: list[int] = []  # fairseq-interactive drops them on the way to the task
         if decoded in corpora:  # --replace-unk reads the original text from these
             self.src, self.tgt = corpora[decoded].pairs.src, corpora[decoded].pairs.tgt
 
@@ -92,11 +115,13 @@ class Split(FairseqDataset):
         if not steps:
             return {}
         (step,) = steps
-        sample: Sample = dict.fromkeys(CORPORA) | {n: self.corpora[n].batch(step[n]) for n in step}
-        sample["has_legs"] = self.corpora.keys() != {"bridge"}
+        sample: Sample = dict.fromkeys(CORPORA)
+        sample |= {name: self.corpora[name].batch(indices) for name, indices in step.items()}
+        sample["has_legs"] = self.corpora.keys() != {BRIDGE}
         if self.decoded in step:
-            (source, target), ids = sample[self.decoded], step[self.decoded]
-            net_input = {"src_tokens": source, "src_lengths": (source != PAD).sum(1)}
-            sample.update(id=torch.as_tensor(ids), net_input=net_input, target=target)
-            self.last_ids = (ids + self._first_id).tolist()
+            source, target = sample[self.decoded]
+            sample["id"] = torch.as_tensor(step[self.decoded])
+            sample["net_input"] = {"src_tokens": source, "src_lengths": (source != PAD).sum(1)}
+            sample["target"] = target
+            self.latest_ids = step[self.decoded].tolist()
         return sample

@@ -9,13 +9,19 @@ from omegaconf import II
 
 from fairseq_pivot.legs.fast.precision import PRECISIONS
 
+TASK_NAMES = ("pivot_joint", "pivot_direct")
 DatasetImpl: Any = ChoiceEnum(get_available_dataset_impl())
 LegName: Any = ChoiceEnum(["source-pivot", "pivot-target"])
 Precision: Any = ChoiceEnum(list(PRECISIONS))
 
 
-def flag(default: Any, text: str, **metadata: str) -> Any:
-    return field(default=default, metadata={"help": text, **metadata})
+def corpus_name(leg: Optional[LegName]) -> Optional[str]:
+    """The flags write `source-pivot` where the code writes `source_pivot`."""
+    return str(leg).replace("-", "_") if leg else None
+
+
+def flag(default: Any, help_text: str, **metadata: str) -> Any:
+    return field(default=default, metadata={"help": help_text, **metadata})
 
 
 # These two belong to two configs each. fairseq gives both fields the one flag's value.
@@ -31,6 +37,7 @@ def connection_flag() -> Any:
 
 @dataclass
 class TaskConfig(FairseqDataclass):
+    # Data and training
     data: Optional[str] = flag(None, "folder made by fairseq-pivot prepare or fairseq-preprocess")
     source_lang: Optional[str] = flag(None, "source language", argparse_alias="-s")
     pivot_lang: Optional[str] = flag(None, "pivot language")
@@ -50,6 +57,7 @@ class TaskConfig(FairseqDataclass):
     max_target_positions: int = flag(1024, "most tokens on the output side of any pair")
     pivot_precision: Precision = precision_flag()
 
+    # Decoding
     pivot_beam: Optional[int] = flag(None, "beam of the first leg; by default --beam")
     pivot_nbest: int = flag(1, "decode by equation 8, summed over this many pivots")
     pivot_leg: Optional[LegName] = flag(None, "decode this leg alone")
@@ -62,7 +70,8 @@ class TaskConfig(FairseqDataclass):
         argparse_const="-",
     )
 
-    eval_bleu: bool = flag(False, "validate with the BLEU of each leg and of the cascade")
+    # Validation, with the flags of fairseq's translation task
+    eval_bleu: bool = flag(False, "validate with the BLEU and chrF of each leg and of the cascade")
     eval_bleu_args: str = flag("{}", "generation options for that, as JSON: '{\"beam\": 4}'")
     eval_bleu_detok: str = flag("space", "detokenizer to apply first, such as moses")
     eval_bleu_detok_args: str = flag("{}", "options of the detokenizer, as JSON")
@@ -74,6 +83,7 @@ class TaskConfig(FairseqDataclass):
     )
     eval_bleu_print_samples: bool = flag(False, "log one translation from each validation batch")
 
+    # Read from fairseq's own flags
     train_subset: str = II("dataset.train_subset")
     dataset_impl: Optional[DatasetImpl] = II("dataset.dataset_impl")
     update_freq: List[int] = II("optimization.update_freq")

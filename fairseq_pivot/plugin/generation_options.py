@@ -11,13 +11,19 @@ from fairseq_pivot.plugin.config import TaskConfig
 from fairseq_pivot.plugin.shapes import flag_name
 from fairseq_pivot.search.options import MAX_BEAM, SearchOptions
 
-_SEARCH = {field.name for field in fields(SearchOptions)} - {"margin"}
-_HANDLED = _SEARCH | {
-    *("temperature", "unnormalized", "score_reference", "prefix_size"),
-    *("print_alignment", "replace_unk", "sacrebleu"),
-    # These say nothing about the result.
-    *("_name", "no_seed_provided", "no_beamable_mm"),
+# fairseq's options that `SearchOptions` has under the same name.
+_SEARCH_FIELDS = {field.name for field in fields(SearchOptions)} - {"margin"}
+_OTHER_SUPPORTED_FIELDS = {
+    "prefix_size",
+    "print_alignment",
+    "replace_unk",
+    "sacrebleu",
+    "score_reference",
+    "temperature",
+    "unnormalized",
 }
+_FIELDS_WITHOUT_EFFECT = {"_name", "no_beamable_mm", "no_seed_provided"}
+_ACCEPTED_FIELDS = _SEARCH_FIELDS | _OTHER_SUPPORTED_FIELDS | _FIELDS_WITHOUT_EFFECT
 
 
 def complete(args: Any) -> GenerationConfig:
@@ -27,7 +33,7 @@ def complete(args: Any) -> GenerationConfig:
         value = getattr(args, field.name, None)
         if value is None or value == getattr(config, field.name):
             continue
-        if field.name not in _HANDLED:
+        if field.name not in _ACCEPTED_FIELDS:
             raise UserError(f"{flag_name(field.name)} does not work with the plugin's search")
         setattr(config, field.name, value)
     for name in ("beam", "nbest", "temperature"):
@@ -46,19 +52,20 @@ def search_options(
     config: GenerationConfig, task: TaskConfig
 ) -> tuple[SearchOptions, SearchOptions]:
     """The options of the pivot's search and of the output's. Only the output is ever sampled."""
-    _check(config, task)
-    options = SearchOptions(**{name: getattr(config, name) for name in _SEARCH})
+    _check_pivot_flags(config, task)
+    output = SearchOptions(**{name: getattr(config, name) for name in _SEARCH_FIELDS})
     if config.unnormalized:
-        options = replace(options, lenpen=0)
-    beam = task.pivot_beam or max(config.beam, task.pivot_nbest)
-    pivot = replace(options, beam=beam, nbest=task.pivot_nbest, sampling=False)
-    if task.pivot_margin is None:
-        exact = str(task.pivot_precision) == "float32"
-        return (pivot, options) if exact else (pivot.pruned(), options.pruned())
-    return replace(pivot, margin=task.pivot_margin), replace(options, margin=task.pivot_margin)
+        output = replace(output, lenpen=0)
+    pivot_beam = task.pivot_beam or max(config.beam, task.pivot_nbest)
+    pivot = replace(output, beam=pivot_beam, nbest=task.pivot_nbest, sampling=False)
+    if task.pivot_margin is not None:
+        return replace(pivot, margin=task.pivot_margin), replace(output, margin=task.pivot_margin)
+    if str(task.pivot_precision) == "float32":  # which promises fairseq's own results
+        return pivot, output
+    return pivot.pruned(), output.pruned()
 
 
-def _check(config: GenerationConfig, task: TaskConfig) -> None:
+def _check_pivot_flags(config: GenerationConfig, task: TaskConfig) -> None:
     if task.pivot_nbest < 1 or (task.pivot_beam is not None and task.pivot_beam < task.pivot_nbest):
         raise UserError("--pivot-nbest must be at least 1, and --pivot-beam at least --pivot-nbest")
     if max(config.beam, task.pivot_beam or 0, task.pivot_nbest) > MAX_BEAM:

@@ -11,14 +11,16 @@ class PivotLines:
     """Writes `Z-id  score  sentence` for each best translation, with the score in base 2."""
 
     def __init__(self, destination: str, to_text: Callable[[list[int]], str]) -> None:
-        self._path, self._to_text = None if destination == "-" else Path(destination), to_text
+        self._path = None if destination == "-" else Path(destination)
+        self._to_text = to_text
         if self._path:
             self._path.write_text("")
 
     def write(self, ids: Sequence[int], hypotheses: Sequence[Sequence[dict[str, Any]]]) -> None:
+        pivots = [nbest[0]["pivot"] for nbest in hypotheses]
         lines = [
             f"Z-{index}\t{pivot.score / math.log(2)}\t{self._to_text(pivot.tokens.tolist())}\n"
-            for index, pivot in zip(ids, (own[0]["pivot"] for own in hypotheses), strict=True)
+            for index, pivot in zip(ids, pivots, strict=True)
         ]
         if self._path is None:
             sys.stdout.writelines(lines)

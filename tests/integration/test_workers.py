@@ -1,6 +1,12 @@
 """Two real workers on loopback."""
 
+import contextlib
 import json
+import os
+import signal
+import socket
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -18,6 +24,8 @@ from support import (
     weights,
 )
 from torch.testing import assert_close
+
+from fairseq_pivot.errors import UserError
 
 WORKERS = ["--cpu", "--distributed-world-size", 2, "--distributed-backend", "gloo"]
 WORKERS += ["--ddp-backend", "legacy_ddp"]
@@ -53,3 +61,52 @@ def test_each_worker_ends_with_equal_weights_under_both_ddps(tmp_path):
     for connection, results in first.items():
         for wrapper in ("legacy", "torch"):
             assert_close(results[wrapper], results["alone"], msg=f"{connection} under {wrapper}")
+
+
+# fairseq spawns as many workers as it counts GPUs. With --cpu, they then use none.
+SPAWN_TWO = """
+import torch
+torch.cuda.device_count = lambda: 2
+from fairseq_cli.train import cli_main
+cli_main()
+"""
+
+
+@contextlib.contextmanager
+def background_job(*command):
+    """A process that ignores SIGINT, as its children then do, with their output in one pipe."""
+    launcher = subprocess.Popen(
+        ["bash", "-c", 'trap "" INT; exec "$@"', "bash", *map(str, command)],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        yield launcher
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(launcher.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("launcher_kind", ["spawn", "torchrun"])
+def test_workers_hold_the_lock_and_end_with_a_killed_launcher(data, tmp_path, launcher_kind):
+    run = tmp_path / "run"
+    # Far more updates than fit in the wait below, but an end for workers that do stray.
+    flags = data, *JOINT, *TINY, *ADAM, *QUICK, *WORKERS, "--max-update", 50_000
+    flags += "--save-dir", run, "--log-interval", 1, "--disable-validation"
+    if launcher_kind == "spawn":
+        launch = "-c", SPAWN_TWO
+        flags += "--distributed-init-method", (tmp_path / "rendezvous").as_uri()
+    else:
+        launch = "-m", "torch.distributed.run", "--nproc_per_node", 2, "--rdzv_backend", "c10d"
+        launch += "--rdzv_endpoint", "127.0.0.1:0", "--local_addr", "127.0.0.1"
+        launch += "-m", "fairseq_cli.train"
+    with background_job(sys.executable, *launch, *flags) as launcher:
+        assert any('"num_updates"' in line for line in launcher.stdout)
+        with pytest.raises(UserError, match=r"another run is training .* --save-dir"):
+            train(data, run, updates=1)
+        launcher.kill()
+        launcher.communicate(timeout=60)  # the pipe closes only when every worker has ended
+    assert "done training" in train(data, run, "--disable-validation", updates=1)

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import fairseq_pivot  # noqa: F401
 
-torch.set_num_threads(2)  # so that the legs run abreast
+torch.set_num_threads(2)  # so that the legs run in parallel
 torch.distributed.init_process_group("gloo")
 rank, results = torch.distributed.get_rank(), {}
 for connection in ("none", "hard", "soft", "likelihood"):
@@ -24,9 +24,8 @@ for connection in ("none", "hard", "soft", "likelihood"):
     task = tasks.setup_task(config.task)
     start, criterion = task.build_model(config.model), task.build_criterion(config.criterion)
     task.load_dataset("train")
-    samples = list(task.get_batch_iterator(task.dataset("train"), max_tokens=60).next_epoch_itr())[
-        :4
-    ]
+    epoch = task.get_batch_iterator(task.dataset("train"), max_tokens=60).next_epoch_itr()
+    samples = list(epoch)[:4]
     results[connection] = {}
     for name, wrap in {
         "alone": lambda model: model,
@@ -37,9 +36,9 @@ for connection in ("none", "hard", "soft", "likelihood"):
         wrapped, optimizer = wrap(model), torch.optim.SGD(model.parameters(), lr=0.01)
         for update in (samples[:2], samples[2:]):
             optimizer.zero_grad()
-            own = update if name == "alone" else [update[rank]]
-            for sample in own:
-                (criterion(wrapped, sample)[0] / len(own)).backward()
+            batches = update if name == "alone" else [update[rank]]
+            for sample in batches:
+                (criterion(wrapped, sample)[0] / len(batches)).backward()
             if name == "legacy":
                 wrapped.all_reduce_grads()
             optimizer.step()
