@@ -1,1 +1,1 @@
-"""Decoding. It sees models only as `Translator`s."""
+"""Decoding. It knows models only by the protocols in `legs.protocol`."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.legs.protocol import Searchable, lengths_of
-from fairseq_pivot.search.candidates import candidates
+from fairseq_pivot.search.candidates import Candidates, candidates
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.vocabulary import EOS, PAD
 
@@ -24,13 +24,15 @@ class Hypothesis(NamedTuple):
 
 
 class _Rows(NamedTuple):
+    """Hypotheses of one length."""
+
     sentences: np.ndarray  # R, ascending
     tokens: np.ndarray  # R×(steps + 1), from the EOS that starts a sentence
     totals: np.ndarray  # R×(steps + 1), the log-probability up to each token
 
 
-class _Ranked(NamedTuple):
-    """Each sentence's 2K best extensions, best first; a total of -inf marks an empty place."""
+class _Extensions(NamedTuple):
+    """B×2K: each sentence's best extensions, best first. A total of -inf marks an empty place."""
 
     parents: np.ndarray
     tokens: np.ndarray
@@ -42,64 +44,80 @@ def search(
     translator: Searchable, source: Tensor, options: SearchOptions, prefix: Tensor | None = None
 ) -> list[list[Hypothesis]]:
     """Each sentence's `options.nbest` translations, best first, begun with its `prefix`."""
-    batch, stepper = len(source), translator.start(source)
-    limits = (options.max_len_a * lengths_of(source) + options.max_len_b).astype(int)
+    batch, beam = len(source), options.beam
+    max_lengths = (options.max_len_a * lengths_of(source) + options.max_len_b).astype(int)
     prefixes = np.empty((batch, 0), int) if prefix is None else prefix.cpu().numpy()
+    stepper = translator.start(source)
 
     parents = np.arange(batch)
     live = _Rows(parents, np.full((batch, 1), EOS), np.zeros((batch, 1), np.float32))
-    ended: list[_Rows] = []
-    room = np.full(batch, options.beam)  # a sentence is over after K finished hypotheses
-    best_score = np.full(batch, -np.inf)  # among finished hypotheses
+    finished: list[_Rows] = []
+    vacancies = np.full(batch, beam)  # a sentence is over after K finished hypotheses
+    best_finished_score = np.full(batch, -np.inf)
     while len(parents):
         step = live.tokens.shape[1] - 1
         forced = prefixes[live.sentences, step] if step < prefixes.shape[1] else PAD
-        forced = np.where(limits[live.sentences] <= step, EOS, forced)
+        forced = np.where(max_lengths[live.sentences] <= step, EOS, forced)
         logits = stepper.step(parents, live.tokens[:, -1])
-        ranked = _rank(live, *candidates(logits, live.tokens, forced, options), batch, options.beam)
+        extensions = _rank(live, candidates(logits, live.tokens, forced, options), batch, beam)
 
-        scale = (step + 1) ** options.lenpen
-        best = np.maximum(ranked.totals[:, 0], best_score * scale)
-        wanted = ranked.totals > (best - options.margin)[:, None]
-        is_eos = ranked.tokens == EOS
-        ends = (wanted & is_eos)[:, : options.beam]
+        length_penalty = (step + 1) ** options.lenpen
+        best_total = np.maximum(extensions.totals[:, 0], best_finished_score * length_penalty)
+        is_promising = extensions.totals > (best_total - options.margin)[:, None]
+        is_eos = extensions.tokens == EOS
+        ends = (is_promising & is_eos)[:, :beam]
         if ends.any():
-            ends &= ends.cumsum(1) <= room[:, None]
-            room -= ends.sum(1)
-            ended.append(_extend(live, ranked, ends)[0])
-            np.maximum.at(best_score, ended[-1].sentences, ended[-1].totals[:, -1] / scale)
-        goes_on = wanted & ~is_eos & (room > 0)[:, None]
-        live, parents = _extend(live, ranked, goes_on & (goes_on.cumsum(1) <= options.beam))
-    return _best(ended, batch, options)
+            ends &= ends.cumsum(1) <= vacancies[:, None]
+            vacancies -= ends.sum(1)
+            ended, _ = _extend(live, extensions, ends)
+            finished.append(ended)
+            np.maximum.at(
+                best_finished_score, ended.sentences, ended.totals[:, -1] / length_penalty
+            )
+        goes_on = is_promising & ~is_eos & (vacancies > 0)[:, None]
+        live, parents = _extend(live, extensions, goes_on & (goes_on.cumsum(1) <= beam))
+    return _best_hypotheses(finished, batch, options)
 
 
-def _rank(live: _Rows, log_probs: np.ndarray, tokens: np.ndarray, batch: int, beam: int) -> _Ranked:
-    rows, count = tokens.shape
-    first = live.sentences.searchsorted(np.arange(batch))
-    grid = np.full((batch, beam, count), -np.inf, log_probs.dtype)
-    grid[live.sentences, np.arange(rows) - first[live.sentences]] = live.totals[:, -1:] + log_probs
-    grid = grid.reshape(batch, -1)
-    order = (-grid).argsort(1, kind="stable")[:, : 2 * beam]
-    flat = np.minimum(first[:, None] * count + order, tokens.size - 1)
-    return _Ranked(flat // count, tokens.ravel()[flat], grid[np.arange(batch)[:, None], order])
+def _rank(live: _Rows, offered: Candidates, batch: int, beam: int) -> _Extensions:
+    rows, candidates_per_row = offered.tokens.shape
+    first_rows = live.sentences.searchsorted(np.arange(batch))
+    places_in_beam = np.arange(rows) - first_rows[live.sentences]
+    totals = np.full((batch, beam, candidates_per_row), -np.inf, offered.log_probs.dtype)
+    totals[live.sentences, places_in_beam] = live.totals[:, -1:] + offered.log_probs
+    totals = totals.reshape(batch, -1)
+    order = (-totals).argsort(1, kind="stable")[:, : 2 * beam]
+    # Into the flattened candidates. An empty place may point anywhere among them.
+    indices = np.minimum(first_rows[:, None] * candidates_per_row + order, offered.tokens.size - 1)
+    return _Extensions(
+        parents=indices // candidates_per_row,
+        tokens=offered.tokens.ravel()[indices],
+        totals=totals[np.arange(batch)[:, None], order],
+    )
 
 
-def _extend(live: _Rows, ranked: _Ranked, chosen: np.ndarray) -> tuple[_Rows, np.ndarray]:
-    places = chosen.nonzero()
-    parents = ranked.parents[places]
-    tokens = np.concatenate([live.tokens[parents], ranked.tokens[places][:, None]], 1)
-    totals = np.concatenate([live.totals[parents], ranked.totals[places][:, None]], 1)
-    return _Rows(places[0], tokens, totals), parents
+def _extend(live: _Rows, extensions: _Extensions, chosen: np.ndarray) -> tuple[_Rows, np.ndarray]:
+    """The chosen extensions as rows, and the row of `live` that each one continues."""
+    sentences, _ = places = chosen.nonzero()
+    parents = extensions.parents[places]
+    tokens = np.concatenate([live.tokens[parents], extensions.tokens[places][:, None]], 1)
+    totals = np.concatenate([live.totals[parents], extensions.totals[places][:, None]], 1)
+    return _Rows(sentences, tokens, totals), parents
 
 
-def _best(ended: list[_Rows], batch: int, options: SearchOptions) -> list[list[Hypothesis]]:
-    found: list[list[Hypothesis]] = [[] for _ in range(batch)]
-    for rows in ended:
+def _best_hypotheses(
+    finished: list[_Rows], batch: int, options: SearchOptions
+) -> list[list[Hypothesis]]:
+    by_sentence: list[list[Hypothesis]] = [[] for _ in range(batch)]
+    for rows in finished:
         log_probs = np.diff(rows.totals)
         scores = rows.totals[:, -1] / log_probs.shape[1] ** options.lenpen
         hypotheses = map(Hypothesis, rows.tokens[:, 1:], log_probs, scores.tolist())
         for sentence, hypothesis in zip(rows.sentences.tolist(), hypotheses, strict=True):
-            found[sentence].append(hypothesis)
-    if not all(found):
+            by_sentence[sentence].append(hypothesis)
+    if not all(by_sentence):
         raise UserError("no translation has a finite score: the model's weights have diverged")
-    return [sorted(own, key=lambda hypothesis: -hypothesis.score)[: options.nbest] for own in found]
+    return [
+        sorted(hypotheses, key=lambda hypothesis: -hypothesis.score)[: options.nbest]
+        for hypotheses in by_sentence
+    ]

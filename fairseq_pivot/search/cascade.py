@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,7 @@ from fairseq_pivot.search.beam import Hypothesis, search
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.text.handover import Handover
 
-NBest = list[list[Hypothesis]]
-_PAIRS = 256  # rescored at a time: their number grows with the square of --pivot-nbest
+_PAIRS_AT_A_TIME = 256  # to rescore: their number grows with the square of --pivot-nbest
 
 
 class Route(NamedTuple):
@@ -44,26 +44,29 @@ class Cascade:
     ) -> list[list[Route]]:
         """Equations 9 and 10; or, with `pivot_options.nbest` above one, equation 8."""
         pivots = search(self.source_pivot, source, pivot_options)
-        counts = [len(own) for own in pivots]
+        pivot_counts = [len(nbest) for nbest in pivots]
         if prefix is not None:
-            prefix = prefix.repeat_interleave(torch.tensor(counts, device=prefix.device), 0)
-        carried = self.carry([pivot.tokens for own in pivots for pivot in own], source.device)
-        targets = search(self.pivot_target, carried, options, prefix)
+            prefix = prefix.repeat_interleave(torch.tensor(pivot_counts, device=prefix.device), 0)
+        carried = self.carry([pivot.tokens for nbest in pivots for pivot in nbest], source.device)
+        targets_by_pivot = search(self.pivot_target, carried, options, prefix)
         if pivot_options.nbest == 1:
             return [
-                [Route(t, own[0]) for t in found]
-                for own, found in zip(pivots, targets, strict=True)
+                [Route(target, pivot) for target in targets]
+                for (pivot,), targets in zip(pivots, targets_by_pivot, strict=True)
             ]
-        remaining = iter(targets)
-        pooled = [distinct([t for _ in range(count) for t in next(remaining)]) for count in counts]
-        routes = self.rescore(pivots, pooled, options.lenpen, source.device)
-        return [own[: options.nbest] for own in routes]
+        remaining = iter(targets_by_pivot)
+        targets_by_sentence = [
+            distinct([target for targets in islice(remaining, count) for target in targets])
+            for count in pivot_counts
+        ]
+        ranked = self.rescore(pivots, targets_by_sentence, options.lenpen, source.device)
+        return [routes[: options.nbest] for routes in ranked]
 
     @torch.no_grad()
     def rescore(
         self,
-        pivots: NBest,
-        targets: Sequence[Sequence[np.ndarray]],
+        pivots_by_sentence: Sequence[Sequence[Hypothesis]],
+        targets_by_sentence: Sequence[Sequence[np.ndarray]],
         lenpen: float,
         device: torch.device,
     ) -> list[list[Route]]:
@@ -71,39 +74,40 @@ class Cascade:
 
         P(z|x) is normalised over those pivots, so that a single one gives the plain cascade.
         """
+        sentences = list(zip(pivots_by_sentence, targets_by_sentence, strict=True))
         pairs = [
             (pivot.tokens, target)
-            for own, candidates in zip(pivots, targets, strict=True)
-            for target in candidates
-            for pivot in own
+            for pivots, targets in sentences
+            for target in targets
+            for pivot in pivots
         ]
-        remaining = self._running_totals(pairs, device)
-        routes = []
-        for own, candidates in zip(pivots, targets, strict=True):
-            found = [
-                _marginal(own, y, np.stack([next(remaining) for _ in own]), lenpen)
-                for y in candidates
-            ]
-            routes.append(sorted(found, key=lambda route: -route.target.score))
-        return routes
+        remaining_totals = self._running_totals(pairs, device)
+        ranked = []
+        for pivots, targets in sentences:
+            routes = []
+            for target in targets:
+                totals = np.stack(list(islice(remaining_totals, len(pivots))))
+                routes.append(_marginal(pivots, target, totals, lenpen))
+            ranked.append(sorted(routes, key=lambda route: -route.target.score))
+        return ranked
 
     def _running_totals(
         self, pairs: Sequence[tuple[np.ndarray, np.ndarray]], device: torch.device
     ) -> Iterator[np.ndarray]:
         """Each target's log-probability up to each token, given its pivot."""
-        for start in range(0, len(pairs), _PAIRS):
-            pivots, targets = zip(*pairs[start : start + _PAIRS], strict=True)
+        for start in range(0, len(pairs), _PAIRS_AT_A_TIME):
+            pivots, targets = zip(*pairs[start : start + _PAIRS_AT_A_TIME], strict=True)
             # Many pairs have one pivot, which is encoded once.
             unique, rows = self.carry(pivots, device).unique(dim=0, return_inverse=True)
-            scores = self.pivot_target.score(unique, pad(targets, device), rows).log_probs
-            totals = scores.double().cumsum(1).cpu().numpy()
-            yield from (row[: len(own)] for row, own in zip(totals, targets, strict=True))
+            log_probs = self.pivot_target.score(unique, pad(targets, device), rows).log_probs
+            totals = log_probs.cpu().double().cumsum(1).numpy()
+            yield from (row[: len(target)] for row, target in zip(totals, targets, strict=True))
 
 
 def distinct(hypotheses: Sequence[Hypothesis]) -> list[np.ndarray]:
-    return list(
-        {hypothesis.tokens.tobytes(): hypothesis.tokens for hypothesis in hypotheses}.values()
-    )
+    """Their tokens, without repeats."""
+    by_content = {hypothesis.tokens.tobytes(): hypothesis.tokens for hypothesis in hypotheses}
+    return list(by_content.values())
 
 
 def _marginal(
@@ -114,6 +118,5 @@ def _marginal(
     joint = (priors - np.logaddexp.reduce(priors))[:, None] + totals
     marginal = np.logaddexp.reduce(joint)
     score = float(marginal[-1]) / len(target) ** lenpen
-    return Route(
-        Hypothesis(target, np.diff(marginal, prepend=0), score), pivots[joint[:, -1].argmax()]
-    )
+    hypothesis = Hypothesis(target, log_probs=np.diff(marginal, prepend=0), score=score)
+    return Route(hypothesis, pivots[joint[:, -1].argmax()])

@@ -8,7 +8,7 @@ from torch import Tensor
 from fairseq_pivot.legs.protocol import Stepper
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.cascade import Route
-from fairseq_pivot.search.chain import Chain, LastStep
+from fairseq_pivot.search.chain import Chain, LastLeg
 from fairseq_pivot.search.options import SearchOptions
 
 
@@ -22,22 +22,24 @@ class Combination:
     def translate(
         self, source: Tensor, pivot_options: SearchOptions, options: SearchOptions
     ) -> list[list[Route]]:
-        steps = [chain.last_step(source, pivot_options) for chain in self._chains]
-        found = search(_LogLinear(steps, self._weights), source, options)
-        pivots = steps[0].pivots
+        last_legs = [chain.last_leg(source, pivot_options) for chain in self._chains]
+        translations = search(_LogLinear(last_legs, self._weights), source, options)
+        pivots = last_legs[0].pivots
         return [
-            [Route(t, pivots[i] if pivots else None) for t in own] for i, own in enumerate(found)
+            [Route(target, pivots[sentence] if pivots else None) for target in nbest]
+            for sentence, nbest in enumerate(translations)
         ]
 
 
 class _LogLinear:
     """One batch. Logits serve for log-probabilities, since the search normalises their sum."""
 
-    def __init__(self, steps: Sequence[LastStep], weights: Sequence[float]) -> None:
-        self._steps, self._weights = steps, weights
+    def __init__(self, last_legs: Sequence[LastLeg], weights: Sequence[float]) -> None:
+        self._last_legs, self._weights = last_legs, weights
 
     def start(self, source: Tensor) -> Stepper:
-        self._steppers = [step.translator.start(step.source) for step in self._steps]
+        """Each leg reads its own input, which in a cascade is the pivot and not `source`."""
+        self._steppers = [last.leg.start(last.source) for last in self._last_legs]
         return self
 
     def step(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:

@@ -10,9 +10,14 @@ from torch import Tensor
 from fairseq_pivot.legs.protocol import DecodingLeg, Scores, Stepper
 
 
-def combine(members: Sequence[DecodingLeg], temperature: float = 1) -> DecodingLeg:
+def ensemble_of(members: Sequence[DecodingLeg], temperature: float = 1) -> DecodingLeg:
     """`temperature` divides each member's logits in search; it does not change `score`."""
-    return members[0] if len(members) == 1 and temperature == 1 else _Ensemble(members, temperature)
+    if len(members) == 1 and temperature == 1:
+        return members[0]
+    return _Ensemble(members, temperature)
+
+
+combine = ensemble_of
 
 
 def _log_mean(log_probs: Sequence[Tensor]) -> Tensor:
@@ -24,18 +29,23 @@ class _Ensemble:
         self._members, self._temperature = members, temperature
 
     def start(self, source: Tensor) -> Stepper:
-        return _Steppers([member.start(source) for member in self._members], self._temperature)
+        return _EnsembleStepper(
+            [member.start(source) for member in self._members], self._temperature
+        )
 
     def score(self, source: Tensor, target: Tensor, sources: Tensor | None = None) -> Scores:
         scores = [member.score(source, target, sources) for member in self._members]
-        attention = torch.stack([own.attention for own in scores]).mean(0)
-        return Scores(_log_mean([own.log_probs for own in scores]), attention)
+        attention = torch.stack([member.attention for member in scores]).mean(0)
+        return Scores(_log_mean([member.log_probs for member in scores]), attention)
 
 
-class _Steppers:
+class _EnsembleStepper:
     def __init__(self, steppers: Sequence[Stepper], temperature: float) -> None:
         self._steppers, self._temperature = steppers, temperature
 
     def step(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
-        logits = (stepper.step(parents, tokens).float() for stepper in self._steppers)
-        return _log_mean([(own / self._temperature).log_softmax(1) for own in logits])
+        log_probs = []
+        for stepper in self._steppers:
+            logits = stepper.step(parents, tokens).float()
+            log_probs.append((logits / self._temperature).log_softmax(1))
+        return _log_mean(log_probs)

@@ -1,19 +1,23 @@
 """The Numba loops against their definitions in torch, on seeded random shapes."""
 
 import random
+import shutil
+import sys
 
 import numpy as np
 import pytest
 import torch
+from support import ROOT, process
 
-from fairseq_pivot.legs.fast.kernels import fused, portable
+from fairseq_pivot.legs.fast.kernels import fused, portable, threads
+from fairseq_pivot.legs.fast.kernels.memory import Memory
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 KERNELS = pytest.mark.parametrize(
     "name",
     [
-        *("lstm_cell", "lstm_cell_backward", "dots", "mix", "read", "read_backward"),
-        *("attend", "cross_entropy", "log_normalisers"),
+        *("lstm_cell", "lstm_cell_backward", "dot_scores", "dot_scores_backward"),
+        *("read", "read_backward", "attend", "cross_entropy", "normalised"),
     ],
 )
 
@@ -26,10 +30,11 @@ def arguments(name, dtype, seed, limits=(40, 70, 6, 20, 700)):
         return (2 * torch.randn(*shape)).to(dtype)
 
     lengths = torch.randint(1, width + 1, (batch,))
-    present = torch.arange(width) < lengths[:, None]
     sentences = torch.randint(batch, (rows,))
-    memory = normal(batch, width, size) * present[..., None], sentences, lengths
-    weights = torch.randn(rows, width).masked_fill(~present[sentences], -torch.inf).softmax(1)
+    memory = Memory.of(normal(batch, width, size), normal(batch, width, size), lengths)
+    memory = memory._replace(sentences=sentences)
+    scores = torch.randn(rows, width) + memory.mask[sentences]
+    weights = scores.softmax(1)
     logits = 3 * normal(rows, vocabulary + 1)
     return {
         "lstm_cell": (
@@ -37,45 +42,51 @@ def arguments(name, dtype, seed, limits=(40, 70, 6, 20, 700)):
             *(normal(batch, 4 * size), torch.randn(batch, size), sentences),
         ),
         "lstm_cell_backward": (
-            *(
-                normal(rows, 4 * size).sigmoid(),
-                torch.randn(rows + 2, size),
-                torch.randn(rows, size),
-            ),
-            *(normal(rows, size), torch.randn(rows + 2, size), normal(rows, 4 * size)),
+            *(normal(rows, 4 * size).sigmoid(), torch.randn(rows, size), torch.randn(rows, size)),
+            *(normal(rows, size), torch.randn(rows, size)),
         ),
-        "dots": (normal(rows, size), *memory),
-        "mix": (weights, *memory),
-        "read": (torch.randn(rows, width), normal(rows, size), *memory),
-        "read_backward": (normal(rows, size), normal(rows, size).tanh(), weights, *memory),
+        "dot_scores": (normal(rows, size), memory),
+        "dot_scores_backward": (weights, memory, normal(rows, size)),
+        "read": (scores, normal(rows, size), memory),
+        "read_backward": (normal(rows, size), weights, memory),
         "attend": (
             *(normal(rows, 3 * size), normal(30, 6 * size), torch.randint(30, (rows, width))),
-            *(lengths[sentences], 3),
+            *(lengths[sentences], 3, memory.mask[sentences]),
         ),
         "cross_entropy": (logits, torch.randint(vocabulary, (rows,)), 0.1),
-        "log_normalisers": (logits,),
+        "normalised": (logits,),
     }[name]
 
 
 def outcome(module, name, args):
-    """The results, and the arguments afterwards, since some kernels work in place."""
+    """The results, and any argument that the kernel is meant to change."""
     args = [arg.clone() if torch.is_tensor(arg) else arg for arg in args]
     result = getattr(module, name)(*args)
-    results = result if isinstance(result, tuple) else (result,)
-    return [value for value in (*results, *args) if torch.is_tensor(value)]
+    if name == "dot_scores_backward":
+        return [args[2]]
+    if name == "cross_entropy":
+        return [*result, args[0]]
+    if name == "normalised":
+        return [result[0] - result[1]]
+    return result if isinstance(result, tuple) else [result]
+
+
+def in_float64(arg):
+    if isinstance(arg, Memory):
+        return Memory(*map(in_float64, arg))
+    return arg.double() if torch.is_tensor(arg) and arg.is_floating_point() else arg
 
 
 @DTYPES
 @KERNELS
 def test_fused_equals_portable(name, dtype):
-    tolerance = 1e-5 if dtype == torch.float32 else 0.04
+    tolerance = 1e-5 if dtype == torch.float32 else 0.01
     for seed in range(12):
         args = arguments(name, dtype, seed)
-        for ours, expected in zip(
-            outcome(fused, name, args), outcome(portable, name, args), strict=True
-        ):
-            assert ours.dtype == expected.dtype
-            assert (ours - expected).abs().max() <= tolerance * max(1, expected.abs().max())
+        exact = outcome(portable, name, list(map(in_float64, args)))
+        for ours, expected in zip(outcome(fused, name, args), exact, strict=True):
+            largest = max(1, expected.nan_to_num(neginf=0).abs().max())
+            torch.testing.assert_close(ours.double(), expected, rtol=0, atol=tolerance * largest)
 
 
 @KERNELS
@@ -127,3 +138,23 @@ def test_noise_is_seeded_unbiased_and_uncorrelated(module):
     assert first.mean() == pytest.approx(1, abs=0.01)
     for other in (first.roll(1, 0), first.roll(1, 1), mask(2)):
         assert (first * other).mean() == pytest.approx(1, abs=0.015)
+
+
+def test_the_loops_run_where_nothing_can_be_written(tmp_path):
+    """Files stand where Numba would make its folders, since permissions would not stop root."""
+    package = tmp_path / "fairseq_pivot"
+    shutil.copytree(ROOT / "fairseq_pivot", package, ignore=shutil.ignore_patterns("__pycache__"))
+    (blocked := package / "legs/fast/kernels/__pycache__").touch()
+    folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    program = (
+        "import torch; from fairseq_pivot.legs.fast.kernels import fused;"
+        "print(fused.__file__, fused.noise(torch.empty(9, 9), 0.5).max().item())"
+    )
+    done = process(sys.executable, "-c", program, cwd=tmp_path, env=folders)
+    assert done.stdout.split() == [str(package / "legs/fast/kernels/fused.py"), "2.0"]
+
+
+def test_macos_gets_no_second_openmp():
+    layers = threads.threading_layers("darwin")
+    assert layers.index("workqueue") < layers.index("omp")  # Numba's own pool always loads
+    assert sorted(layers) == sorted(threads.threading_layers("linux"))

@@ -1,14 +1,16 @@
 """`LstmLeg` against fairseq's own `LSTMModel`, run in float64 on the same weights."""
 
 import copy
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 from support import SMALL, gradients, random_batch, random_model, stock_outputs, stock_scores
 from torch.testing import assert_close
 
-from fairseq_pivot.legs.fast import output, products
+from fairseq_pivot.legs.fast import interleaving, output, products
 from fairseq_pivot.legs.fast.lstm import LstmLeg
 from fairseq_pivot.legs.protocol import Pair
 from fairseq_pivot.plugin.shapes import shape_of_weights
@@ -71,7 +73,7 @@ def test_scores_of_shared_sources_equal_stock(shape, dtype):
 @pytest.mark.parametrize("avx512", [False, True])
 def test_a_large_batch_equals_stock_by_either_library(monkeypatch, avx512):
     monkeypatch.setattr(products, "_AVX512", avx512)
-    monkeypatch.setattr(output, "_CHUNK", 1)
+    monkeypatch.setattr(output, "_CPU_CHUNK", 1)
     model = random_model(SHAPES["own output layer"])
     pair = Pair(random_batch(150, 12, 9, 5), random_batch(150, 15, 9, 6))
     loss = model.leg().loss(pair, 0.1)
@@ -119,6 +121,43 @@ def test_gradients_under_dropout_equal_finite_differences(shape, dtype):
             gradient.norm().item(), tolerance, tolerance
         )
     assert loss() != model.eval().leg().loss(pair, 0.1).smoothed
+
+
+@pytest.mark.parametrize("shape", ["plain", "deep", "own output layer"])
+@pytest.mark.parametrize("seed", range(4))
+def test_two_legs_in_one_time_loop_equal_stock(shape, seed, monkeypatch):
+    monkeypatch.setattr(interleaving, "_MOST_WORK", 100)
+    loops = mock.Mock(wraps=interleaving.unroll)
+    monkeypatch.setattr(interleaving, "unroll", loops)
+    models = [random_model(SHAPES[shape], seed=leg, dtype=torch.float64) for leg in (0, 1)]
+    pairs = [
+        Pair(random_batch(count, 12, source, seed), random_batch(count, 15, target, seed + 9))
+        for count, source, target in np.random.default_rng(seed).integers(1, 9, (2, 3))
+    ]
+    work = [(model.leg(), pair) for model, pair in zip(models, pairs, strict=True)]
+    losses = LstmLeg.losses_of_two(work, 0.1)
+    assert loops.call_count == 1
+    found = iter(gradients(losses[0].smoothed + losses[1].smoothed, *models))
+    for model, pair, loss in zip(models, pairs, losses, strict=True):
+        ours = [*loss, *(next(found) for _ in model.parameters())]
+        assert_near(ours, stock_loss(model, pair), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "longest"),
+    [(["plain", "deep"], 5), (["additive", "additive"], 5), (["plain", "plain"], 60)],
+)
+def test_unlike_legs_or_batches_have_a_time_loop_each(shapes, longest, monkeypatch):
+    loops = mock.Mock(wraps=interleaving.unroll)
+    monkeypatch.setattr(interleaving, "unroll", loops)
+    legs = [random_model(SHAPES[name], dtype=torch.float64).leg() for name in shapes]
+    pairs = [
+        Pair(random_batch(count, 12, length, 0), random_batch(count, 15, length, 1))
+        for count, length in [(30, 5), (150 // longest, longest)]
+    ]
+    work = list(zip(legs, pairs, strict=True))
+    assert_close(LstmLeg.losses_of_two(work, 0.1), [leg.loss(pair, 0.1) for leg, pair in work])
+    assert loops.call_count == 2
 
 
 def test_left_padded_sources_give_the_same_logits():

@@ -2,6 +2,7 @@
 
 import threading
 
+import numba
 import pytest
 import torch
 from support import SMALL, gradients, random_batch, random_model, stock_scores
@@ -12,6 +13,12 @@ from fairseq_pivot.legs.protocol import Pair
 
 pytestmark = pytest.mark.usefixtures("two_threads")
 PAIRS = [Pair(random_batch(5, 12, 7, seed), random_batch(5, 15, 6, seed + 9)) for seed in (0, 1)]
+
+
+@pytest.fixture(autouse=True)
+def two_cpus(monkeypatch):
+    """With fewer, the legs would take turns, which is faster but is not what these tests check."""
+    monkeypatch.setattr(numba.config, "NUMBA_DEFAULT_NUM_THREADS", 2)
 
 
 @pytest.fixture
@@ -68,6 +75,12 @@ def test_frozen_or_uneven_legs_take_turns(callers):
     for other in (frozen, random_model(SMALL._replace(decoder_hidden_size=200))):
         losses([random_model(), other])
     assert callers == [True] * 4
+
+
+def test_legs_take_turns_on_one_cpu(callers, monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_DEFAULT_NUM_THREADS", 1)
+    losses([random_model(), random_model()])
+    assert callers == [True, True]
 
 
 def test_an_error_in_either_thread_reaches_the_caller():

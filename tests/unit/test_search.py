@@ -15,7 +15,7 @@ from fairseq_pivot.legs.protocol import pad
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.cascade import Cascade
 from fairseq_pivot.search.chain import Chain
-from fairseq_pivot.search.ensemble import combine
+from fairseq_pivot.search.ensemble import ensemble_of
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.text.handover import BySymbol
 from fairseq_pivot.vocabulary import EOS, PAD
@@ -36,7 +36,7 @@ def assert_equals_stock(models, source, prefix=None, temperature=1.0, **options)
     )
     net_input = {"src_tokens": source, "src_lengths": (source != PAD).sum(1)}
     expected = stock.generate(models, {"net_input": net_input}, prefix_tokens=prefix)
-    translator = combine([model.leg() for model in models], temperature)
+    translator = ensemble_of([model.leg() for model in models], temperature)
     found = search(translator, source, SearchOptions(nbest=options["beam"], **options), prefix)
     for ours, theirs in zip(found, expected, strict=True):
         assert [h.tokens.tolist() for h in ours] == [h["tokens"].tolist() for h in theirs]

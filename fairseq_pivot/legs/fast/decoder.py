@@ -1,122 +1,93 @@
-"""One step of the decoder with input feeding. Training and search both run this step."""
+"""fairseq's LSTM decoder, rearranged into its step and what comes before and after the steps."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
-from fairseq_pivot.legs.fast.attention import AdditiveAttention, DotAttention, Memory
+from fairseq_pivot.legs.fast.attention import AdditiveAttention, DotAttention
 from fairseq_pivot.legs.fast.encoder import Encoded
 from fairseq_pivot.legs.fast.inputs import drop
 from fairseq_pivot.legs.fast.kernels import kernels_for
-from fairseq_pivot.legs.fast.kernels.portable import wide
+from fairseq_pivot.legs.fast.kernels.memory import Memory, pick
 from fairseq_pivot.legs.fast.precision import value_dtype
 from fairseq_pivot.legs.fast.products import Linear
-
-
-class State(NamedTuple):
-    """What a step leaves to the next, with one entry for each layer."""
-
-    carried: list[Tensor]  # the hidden state; in the first layer, [input feed; hidden state]
-    cells: list[Tensor]
-
-    def select(self, rows: Tensor) -> "State":
-        return State(*([tensor.index_select(0, rows) for tensor in part] for part in self))
-
-
-class Step(NamedTuple):
-    feed: Tensor  # R×H, the result
-    state: State
-    weights: Tensor  # R×S attention
-    # The rest is for backward.
-    gates: list[Tensor]
-    hidden: list[Tensor]
-    output: Tensor  # `feed` before dropout
+from fairseq_pivot.legs.fast.step import DecoderStep, State
 
 
 class Decoder:
     def __init__(self, weights: Mapping[str, Tensor], dtype: torch.dtype) -> None:
         self.embedding, self.dtype = weights["embed_tokens.weight"], value_dtype(dtype)
-        self.size, width = weights["layers.0.weight_hh"].size(1), self.embedding.size(1)
+        size = weights["layers.0.weight_hh"].size(1)
+        inputs, recurrent = _layers(weights, dtype)
+        self.inputs = inputs[0]  # from an embedding to the first layer's gates
 
-        self.inputs: list[Linear] = []  # from the embedding, or from the layer below
-        self.recurrent: list[Linear] = []  # from `State.carried`
-        while (layer := f"layers.{len(self.inputs)}") + ".weight_ih" in weights:
-            below, own = weights[f"{layer}.weight_ih"], weights[f"{layer}.weight_hh"]
-            if not self.inputs:
-                below, feed = below.split([width, self.size], 1)
-                below, own = below.contiguous(), torch.cat([feed, own], 1)
-            bias = weights[f"{layer}.bias_ih"] + weights[f"{layer}.bias_hh"]
-            self.inputs.append(Linear(below, dtype, bias))
-            self.recurrent.append(Linear(own, dtype))
-
-        additive = "attention.score_proj.weight" in weights
-        self.attention = (AdditiveAttention if additive else DotAttention)(weights, dtype)
-        halves = weights["attention.output_proj.weight"].tensor_split([-self.size], 1)
-        self._values, self.shortcut = (Linear(half.contiguous(), dtype) for half in halves)
-
-        def optional(name: str) -> Linear | None:
-            if f"{name}.weight" not in weights:
-                return None
-            return Linear(weights[f"{name}.weight"], dtype, weights[f"{name}.bias"])
-
-        self._first_hidden = optional("encoder_hidden_proj")
-        self._first_cell = optional("encoder_cell_proj")
-        self._bottleneck = optional("additional_fc")
-        self.vocabulary = optional("fc_out") or Linear(self.embedding, dtype)
-
-    def begin(self, encoded: Encoded) -> tuple[Memory, State]:
-        packing, states = encoded.packing, encoded.states
-        keys, values = packing.pad(self.attention.keys(states)), packing.pad(self._values(states))
-        hidden, cells = (
-            list(encoded.hidden[: len(self.inputs)]),
-            list(encoded.cells[: len(self.inputs)]),
+        is_additive = "attention.score_proj.weight" in weights
+        attention_output = weights["attention.output_proj.weight"]
+        from_context, from_hidden = attention_output.split(
+            [attention_output.size(1) - size, size], 1
         )
-        if self._first_hidden and self._first_cell:
-            hidden, cells = (
-                list(map(self._first_hidden, hidden)),
-                list(map(self._first_cell, cells)),
-            )
-        hidden[0] = torch.cat([torch.zeros_like(hidden[0]), hidden[0]], 1)
-        state = State(hidden, [cell.to(wide(self.dtype)) for cell in cells])
-        return Memory(keys, values, packing.lengths), state
+        self._values = Linear(from_context, dtype)
+        self.step = DecoderStep(
+            recurrent=recurrent,
+            upward=inputs[1:],
+            attention=(AdditiveAttention if is_additive else DotAttention)(weights, dtype),
+            shortcut=Linear(from_hidden, dtype),
+        )
 
-    def step(
-        self,
-        inputs: Tensor,
-        input_rows: Tensor,
-        state: State,
-        state_rows: Tensor,
-        memory: Memory,
-        sentences: Tensor,
-        noise: Sequence[Tensor] = (),
-    ) -> Step:
-        """Advance R rows, each an index into projected embeddings, into a state and into memory.
+        self._first_hidden = _optional_linear(weights, "encoder_hidden_proj", dtype)
+        self._first_cell = _optional_linear(weights, "encoder_cell_proj", dtype)
+        self._bottleneck = _optional_linear(weights, "additional_fc", dtype)
+        own_output_layer = _optional_linear(weights, "fc_out", dtype)
+        self.vocabulary = own_output_layer or Linear(self.embedding, dtype)
 
-        `noise` has a dropout mask for the output of each layer. The last one is applied after
-        attention.
-        """
-        kernels = kernels_for(inputs)
-        gates: list[Tensor] = []
-        cells: list[Tensor] = []
-        hidden: list[Tensor] = []
-        for layer, recurrent in enumerate(self.recurrent):
-            if layer:
-                below = hidden[-1] * noise[layer - 1] if noise else hidden[-1]
-                inputs = self.inputs[layer].forward(below)
-                input_rows = torch.arange(len(below), device=below.device)
-            carried = recurrent.forward(state.carried[layer])
-            results = kernels.lstm_cell(inputs, input_rows, carried, state.cells[layer], state_rows)
-            for history, value in zip((gates, cells, hidden), results, strict=True):
-                history.append(value)
-        scores = self.attention.scores(hidden[-1], memory, sentences)
-        shortcut = self.shortcut.forward(hidden[-1])
-        weights, output = kernels.read(scores, shortcut, memory.values, sentences, memory.lengths)
-        feed = output * noise[-1] if noise else output
-        state = State([torch.cat([feed, hidden[0]], 1), *hidden[1:]], cells)
-        return Step(feed, state, weights, gates, hidden, output)
+    def begin(self, encoded: Encoded, sentences: Tensor | None = None) -> tuple[Memory, State]:
+        """A row of memory and of state for each of these source sentences, by default for all."""
+        packing, states = encoded.packing, encoded.states
+        memory = Memory.of(
+            keys=pick(packing.pad(self.step.attention.keys(states)), sentences),
+            values=pick(packing.pad(self._values(states)), sentences),
+            lengths=pick(packing.lengths, sentences),
+        )
+        rows = pick(packing.row_of_sentence, sentences)
+        hidden = self._first_states(encoded.hidden, self._first_hidden, rows)
+        cells = self._first_states(encoded.cells, self._first_cell, rows)
+        cells = cells.to(kernels_for(states).state_dtype(self.dtype))
+        lowest, *higher = hidden.unbind()
+        no_feed = torch.zeros_like(lowest)
+        return memory, State([torch.cat([no_feed, lowest], 1), *higher], list(cells.unbind()))
+
+    def _first_states(self, final: Tensor, projection: Linear | None, rows: Tensor) -> Tensor:
+        """Each layer starts from the final state of the encoder's layer of the same number."""
+        depth = len(self.step.recurrent)
+        if len(final) > depth:
+            final = final[:depth]
+        if projection:
+            final = projection(final.flatten(0, 1).contiguous()).unflatten(0, (depth, -1))
+        return final.index_select(1, rows)
 
     def features(self, feed: Tensor, dropout: float) -> Tensor:
         """What `vocabulary` turns into logits."""
         return drop(self._bottleneck(feed), dropout) if self._bottleneck else feed
+
+
+def _layers(weights: Mapping[str, Tensor], dtype: torch.dtype) -> tuple[list[Linear], list[Linear]]:
+    """Each layer's product with what lies below it, and its product with `State.carried`."""
+    inputs, recurrent = [], []
+    for layer in range(sum(name.endswith(".weight_hh") for name in weights)):
+        from_below = weights[f"layers.{layer}.weight_ih"]
+        from_state = weights[f"layers.{layer}.weight_hh"]
+        if layer == 0:  # the input feed moves to the state, since only it needs the time loop
+            sizes = [weights["embed_tokens.weight"].size(1), from_state.size(1)]
+            from_below, from_feed = from_below.split(sizes, 1)
+            from_state = torch.cat([from_feed, from_state], 1)
+        bias = weights[f"layers.{layer}.bias_ih"] + weights[f"layers.{layer}.bias_hh"]
+        inputs.append(Linear(from_below, dtype, bias))
+        recurrent.append(Linear(from_state, dtype))
+    return inputs, recurrent
+
+
+def _optional_linear(weights: Mapping[str, Tensor], name: str, dtype: torch.dtype) -> Linear | None:
+    if f"{name}.weight" not in weights:
+        return None
+    return Linear(weights[f"{name}.weight"], dtype, weights[f"{name}.bias"])

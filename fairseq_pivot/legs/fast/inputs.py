@@ -12,7 +12,7 @@ from fairseq_pivot.legs.fast.products import Linear
 
 
 def drop(values: Tensor, dropout: float) -> Tensor:
-    return values * kernels_for(values).noise(values, dropout) if dropout else values
+    return kernels_for(values).dropout(values, dropout) if dropout else values
 
 
 def embed(embedding: Tensor, tokens: Tensor, dtype: torch.dtype, dropout: float) -> Tensor:
@@ -20,14 +20,14 @@ def embed(embedding: Tensor, tokens: Tensor, dtype: torch.dtype, dropout: float)
 
 
 class TokenTable:
-    """The projected embedding of each token, for decoding, where it depends on nothing else.
+    """The projected embedding of each token, for decoding on a CPU.
 
     A row is computed when its token is first seen, so a short job pays only for its own words.
     """
 
     def __init__(self, embedding: Tensor, projection: Linear) -> None:
         self._embedding, self._projection = embedding, projection
-        self._known = np.zeros(len(embedding), dtype=bool)
+        self._is_filled = np.zeros(len(embedding), dtype=bool)
 
     @cached_property
     def _table(self) -> Tensor:
@@ -36,10 +36,10 @@ class TokenTable:
 
     def covering(self, tokens: np.ndarray) -> Tensor:
         """The V×4H table, with at least these tokens' rows filled."""
-        unknown = tokens[~self._known[tokens]]
-        if len(unknown):
-            ids = torch.as_tensor(np.unique(unknown), device=self._embedding.device)
+        new_tokens = tokens[~self._is_filled[tokens]]
+        if len(new_tokens):
+            ids = torch.from_numpy(np.unique(new_tokens))
             vectors = self._embedding.detach()[ids].to(self._projection.dtype)
             self._table.index_copy_(0, ids, self._projection.forward(vectors))
-            self._known[unknown] = True
+            self._is_filled[new_tokens] = True
         return self._table

@@ -7,29 +7,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_pivot.legs.fast.kernels import fused, loops
+from fairseq_pivot.legs.fast.kernels import loops, threads
 
 
 class Int8Product:
     """`inputs @ weight.T + bias`."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        fused.match_threads()
-        rounded, self._scales = _rounded(weight)
+        rounded, self._weight_scales = _rounded(weight)
         # torch misreads the strides of a transposed single column.
         self._weight = rounded.t() if weight.size(1) > 1 else rounded.view(1, -1)
-        self._bias = np.zeros_like(self._scales) if bias is None else bias.numpy()
+        self._bias = np.zeros_like(self._weight_scales) if bias is None else bias.numpy()
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        rounded, scales = _rounded(inputs)
+        rounded, input_scales = _rounded(inputs)
         sums = torch._int_mm(rounded, self._weight).numpy()
-        floats = sums.view(np.float32)
-        loops.from_integers(sums, scales, self._scales, self._bias)
-        return torch.from_numpy(floats)
+        threads.run(loops.from_integers, sums, input_scales, self._weight_scales, self._bias)
+        return torch.from_numpy(sums.view(np.float32))
 
 
 def _rounded(matrix: Tensor) -> tuple[Tensor, np.ndarray]:
+    """The matrix in int8, and the scale of each row."""
     values = matrix.contiguous().numpy()
     rounded, scales = np.empty(values.shape, np.int8), np.empty(len(values), np.float32)
-    loops.to_integers(values, rounded, scales)
+    threads.run(loops.to_integers, values, rounded, scales)
     return torch.from_numpy(rounded), scales

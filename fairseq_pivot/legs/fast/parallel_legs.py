@@ -1,62 +1,73 @@
-"""Two legs' losses at once, each on half of the CPU's threads.
+"""Two LSTM legs' losses at once.
 
-An LSTM's steps are too small to share out well, and between them all threads but one wait for
-Python. Two legs fill each other's gaps.
+An LSTM's steps are small. On a CPU, all threads but one wait for Python between them, so each leg
+gets half of the threads, and they fill each other's gaps. A GPU waits for every launch, so there
+the legs share their launches.
 """
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from fairseq_pivot.legs.fast.kernels import fused, is_fused
+from fairseq_pivot.legs.fast.kernels import fused, is_fused, threads
 from fairseq_pivot.legs.fast.lstm import LstmLeg
 from fairseq_pivot.legs.protocol import Leg, Loss, Pair
 
 _UNEVEN = 1.5  # past this ratio of sizes, the smaller leg's threads would mostly wait
 
 
-class _Job(NamedTuple):
-    leg: Leg
-    pair: Pair
-    weights: list[Tensor]
-
-    def run(self, smoothing: float, seed: int) -> tuple[Loss, Sequence[Tensor | None]]:
-        fused.seed_this_thread(seed)
-        loss = self.leg.loss(self.pair, smoothing)
-        return loss, torch.autograd.grad(loss.smoothed, self.weights, allow_unused=True)
-
-
 def losses(work: Sequence[tuple[Leg, Pair]], smoothing: float) -> list[Loss]:
-    """Each leg's `loss` on its batch: abreast where that pays, and otherwise in turn."""
-    jobs = [_Job(leg, pair, _trained(leg)) for leg, pair in work]
-    sizes = [sum(map(torch.numel, job.weights)) for job in jobs]
-    is_even = len(jobs) == 2 and max(sizes) < _UNEVEN * min(sizes)
-    if not (is_even and torch.is_grad_enabled() and fused.can_halve_threads()):
-        return [leg.loss(pair, smoothing) for leg, pair in work]
-    seeds, pool = torch.randint(2**32, (2,)).tolist(), _pool(torch.get_num_threads() // 2)
-    results = list(pool.map(_Job.run, jobs, [smoothing] * 2, seeds))
+    """Each leg's `loss` on its batch: at once where that pays, and otherwise in turn."""
+    # Other legs draw on torch's random numbers, for which two threads would race.
+    lstm_work = [(leg, pair) for leg, pair in work if isinstance(leg, LstmLeg)]
+    if len(lstm_work) == len(work) == 2:
+        legs = [leg for leg, _ in lstm_work]
+        if not any(leg.target_embedding.is_cpu for leg in legs):
+            return LstmLeg.losses_of_two(lstm_work, smoothing)
+        if _can_have_a_thread_each(legs):
+            return _losses_in_two_threads(lstm_work, smoothing)
+    return [leg.loss(pair, smoothing) for leg, pair in work]
+
+
+def _trained_weights(leg: LstmLeg) -> list[Tensor]:
+    distinct_weights = dict.fromkeys(leg.weights.values())
+    return [weight for weight in distinct_weights if weight.requires_grad]
+
+
+def _can_have_a_thread_each(legs: list[LstmLeg]) -> bool:
+    sizes = [sum(weight.numel() for weight in _trained_weights(leg)) for leg in legs]
+    return (
+        torch.is_grad_enabled()
+        and all(is_fused(leg.target_embedding) for leg in legs)
+        and max(sizes) < _UNEVEN * min(sizes)
+        and threads.can_be_halved()
+    )
+
+
+def _losses_in_two_threads(work: list[tuple[LstmLeg, Pair]], smoothing: float) -> list[Loss]:
+    def loss_and_gradients(leg: LstmLeg, pair: Pair, seed: int) -> tuple[Loss, tuple[Tensor, ...]]:
+        fused.seed_this_thread(seed)
+        loss = leg.loss(pair, smoothing)
+        return loss, torch.autograd.grad(loss.smoothed, _trained_weights(leg), allow_unused=True)
+
+    legs, pairs = zip(*work, strict=True)
+    seeds = torch.randint(2**32, (2,)).tolist()
+    results = list(_pool(torch.get_num_threads() // 2).map(loss_and_gradients, legs, pairs, seeds))
     return [
-        Loss(_Differentiated.apply(loss.smoothed.detach(), gradients, *job.weights), loss.nll)
-        for job, (loss, gradients) in zip(jobs, results, strict=True)
+        Loss(_Differentiated.apply(loss.detach(), gradients, *_trained_weights(leg)), nll)
+        for leg, ((loss, nll), gradients) in zip(legs, results, strict=True)
     ]
 
 
-def _trained(leg: Leg) -> list[Tensor]:
-    """Empty for a leg that draws on torch's random numbers, for which two threads would race."""
-    if not (isinstance(leg, LstmLeg) and is_fused(leg.target_embedding)):
-        return []
-    return [weight for weight in dict.fromkeys(leg.weights.values()) if weight.requires_grad]
-
-
 @cache
-def _pool(threads: int) -> ThreadPoolExecutor:
+def _pool(threads_each: int) -> ThreadPoolExecutor:
     def begin() -> None:
         torch.get_num_threads()  # a thread's first call would undo the next line
-        torch.set_num_threads(threads)
+        torch.set_num_threads(threads_each)
 
     return ThreadPoolExecutor(2, initializer=begin)
 
@@ -75,5 +86,5 @@ class _Differentiated(torch.autograd.Function):
         gradients = ctx.gradients
         del ctx.gradients
         if d_loss != 1:
-            gradients = [None if own is None else own * d_loss for own in gradients]
+            gradients = [None if gradient is None else gradient * d_loss for gradient in gradients]
         return None, None, *gradients

@@ -1,4 +1,4 @@
-"""The number type of matrix products. Weights, cell states and losses keep their own."""
+"""The number type of matrix products. Weights and losses keep their own."""
 
 import torch
 from torch import Tensor

@@ -1,7 +1,7 @@
 """The work between matrix products.
 
-`portable` defines each operation in torch, for any device. `fused` has the same functions as
-single-pass Numba loops, for the CPU; the tests hold the two equal.
+`portable` defines each operation in torch, for any device, in as few launches as it can. `fused`
+has the same functions as single-pass Numba loops, for the CPU; the tests hold the two equal.
 """
 
 from types import ModuleType

@@ -1,41 +1,20 @@
-"""The Numba loops behind `fused`, each parallel over rows. `portable` says what they compute."""
+"""The Numba loops of the layers, each parallel over rows. `portable` says what they compute."""
 
 import numpy as np
-from numba import njit, prange
-from numba.core.compiler import Compiler
+from numba import prange
 from numpy import ndarray as Array
 
+from fairseq_pivot.legs.fast.kernels.compiling import inline, loop
 from fairseq_pivot.legs.fast.kernels.scalars import (
-    FAST_MATH,
     F,
     exp,
-    inline,
     larger,
+    maximum,
     narrow,
     sigmoid,
     tanh,
     widen,
 )
-
-
-class _Disjoint(Compiler):
-    """Promises LLVM that no written argument overlaps another. Otherwise it runs a scalar loop,
-    which rounds differently, whenever two small arrays happen to lie close together."""
-
-    def define_pipelines(self) -> list:
-        self.state.flags.noalias = True
-        return super().define_pipelines()
-
-
-loop = njit(
-    parallel=True,
-    nogil=True,
-    cache=True,
-    fastmath=FAST_MATH,
-    error_model="numpy",
-    pipeline_class=_Disjoint,
-)
-LANES = 64
 
 
 @loop
@@ -51,49 +30,55 @@ def lstm_cell(
 ) -> None:
     size = cell.shape[1]
     for r in prange(len(cell)):
-        x, h, before = inputs[input_rows[r]], recurrent[state_rows[r]], cells[state_rows[r]]
+        from_input, from_state = inputs[input_rows[r]], recurrent[state_rows[r]]
+        previous_cell = cells[state_rows[r]]
         # Several short loops, because LLVM does not vectorise one over so many arrays.
-        opened = np.empty(4 * size, F)
+        activations = np.empty(4 * size, F)
         for j in range(4 * size):
-            # tanh(v) = 2·sigmoid(2v) - 1 lets the third gate share the others' loop.
+            # tanh(x) = 2·sigmoid(2x) - 1 lets the candidate share the gates' loop.
             scale = F(2) if 2 * size <= j < 3 * size else F(1)
-            opened[j] = scale * sigmoid(scale * (widen(x[j]) + widen(h[j]))) + (F(1) - scale)
-            gates[r, j] = narrow(opened[j], gates)
-        admit, keep, candidate, emit = opened, opened[size:], opened[2 * size :], opened[3 * size :]
+            total = widen(from_input[j]) + widen(from_state[j])
+            activations[j] = scale * sigmoid(scale * total) + (F(1) - scale)
+            gates[r, j] = narrow(activations[j], gates)
+        input_gate, forget_gate = activations, activations[size:]
+        candidate, output_gate = activations[2 * size :], activations[3 * size :]
         for j in range(size):
-            cell[r, j] = keep[j] * before[j] + admit[j] * candidate[j]
+            cell[r, j] = forget_gate[j] * previous_cell[j] + input_gate[j] * candidate[j]
         for j in range(size):
-            hidden[r, j] = narrow(emit[j] * tanh(cell[r, j]), hidden)
+            hidden[r, j] = narrow(output_gate[j] * tanh(cell[r, j]), hidden)
 
 
 @loop
 def lstm_cell_backward(
-    gates: Array, before: Array, cell: Array, d_hidden: Array, d_cell: Array, d_gates: Array
+    gates: Array, previous_cell: Array, cell: Array, d_hidden: Array, d_cell: Array, d_gates: Array
 ) -> None:
     size, one = cell.shape[1], F(1)
     for r in prange(len(gates)):
         for j in range(size):
-            f, g, o = j + size, j + 2 * size, j + 3 * size
-            admit, keep = widen(gates[r, j]), widen(gates[r, f])
-            candidate, emit = widen(gates[r, g]), widen(gates[r, o])
-            squashed, d_out = tanh(cell[r, j]), widen(d_hidden[r, j])
-            d = d_cell[r, j] + d_out * emit * (one - squashed * squashed)
-            d_gates[r, j] = narrow(d * candidate * admit * (one - admit), d_gates)
-            d_gates[r, f] = narrow(d * before[r, j] * keep * (one - keep), d_gates)
-            d_gates[r, g] = narrow(d * admit * (one - candidate * candidate), d_gates)
-            d_gates[r, o] = narrow(d_out * squashed * emit * (one - emit), d_gates)
-            d_cell[r, j] = d * keep
+            input_gate, forget_gate = widen(gates[r, j]), widen(gates[r, j + size])
+            candidate, output_gate = widen(gates[r, j + 2 * size]), widen(gates[r, j + 3 * size])
+            squashed_cell, d_output = tanh(cell[r, j]), widen(d_hidden[r, j])
+            d_total = d_cell[r, j] + d_output * output_gate * (one - squashed_cell * squashed_cell)
+            d_input_gate = d_total * candidate * input_gate * (one - input_gate)
+            d_forget_gate = d_total * previous_cell[r, j] * forget_gate * (one - forget_gate)
+            d_candidate = d_total * input_gate * (one - candidate * candidate)
+            d_output_gate = d_output * squashed_cell * output_gate * (one - output_gate)
+            d_gates[r, j] = narrow(d_input_gate, d_gates)
+            d_gates[r, j + size] = narrow(d_forget_gate, d_gates)
+            d_gates[r, j + 2 * size] = narrow(d_candidate, d_gates)
+            d_gates[r, j + 3 * size] = narrow(d_output_gate, d_gates)
+            d_cell[r, j] = d_total * forget_gate
 
 
 @inline
-def _dots(vector: Array, memory: Array, length: int, out: Array) -> None:
+def _dots(vector: Array, memory: Array, length: int, at_padding: F, out: Array) -> None:
     for s in range(length):
         total = F(0)
         for j in range(len(vector)):
             total += widen(vector[j]) * widen(memory[s, j])
         out[s] = total
     for s in range(length, len(out)):
-        out[s] = 0
+        out[s] = at_padding
 
 
 @inline
@@ -107,16 +92,8 @@ def _mix(weights: Array, memory: Array, length: int) -> Array:
 
 
 @inline
-def _maximum(row: Array) -> F:
-    best = widen(row[0])
-    for j in range(len(row)):
-        best = larger(best, widen(row[j]))
-    return best
-
-
-@inline
 def _softmax(scores: Array) -> None:
-    best, total = _maximum(scores), F(0)
+    best, total = maximum(scores), F(0)
     for s in range(len(scores)):
         scores[s] = exp(scores[s] - best)
         total += scores[s]
@@ -125,13 +102,14 @@ def _softmax(scores: Array) -> None:
 
 
 @loop
-def dots(vectors: Array, memory: Array, sentences: Array, lengths: Array, out: Array) -> None:
+def dot_scores(hidden: Array, keys: Array, sentences: Array, lengths: Array, out: Array) -> None:
     for r in prange(len(out)):
-        _dots(vectors[r], memory[sentences[r]], lengths[sentences[r]], out[r])
+        _dots(hidden[r], keys[sentences[r]], lengths[sentences[r]], F(-np.inf), out[r])
 
 
 @loop
 def mix(weights: Array, memory: Array, sentences: Array, lengths: Array, out: Array) -> None:
+    """The sum of each row's memory under its weights."""
     for r in prange(len(out)):
         total = _mix(weights[r], memory[sentences[r]], lengths[sentences[r]])
         for j in range(len(total)):
@@ -160,20 +138,15 @@ def read(
 
 @loop
 def read_backward(
-    d_output: Array,
-    output: Array,
+    d_shortcut: Array,
     weights: Array,
     values: Array,
     sentences: Array,
     lengths: Array,
     d_scores: Array,
-    d_shortcut: Array,
 ) -> None:
-    for r in prange(len(output)):
-        for j in range(output.shape[1]):
-            slope = F(1) - widen(output[r, j]) * widen(output[r, j])
-            d_shortcut[r, j] = narrow(widen(d_output[r, j]) * slope, d_shortcut)
-        _dots(d_shortcut[r], values[sentences[r]], lengths[sentences[r]], d_scores[r])
+    for r in prange(len(weights)):
+        _dots(d_shortcut[r], values[sentences[r]], lengths[sentences[r]], F(0), d_scores[r])
         mean = F(0)
         for s in range(weights.shape[1]):
             mean += weights[r, s] * d_scores[r, s]
@@ -207,77 +180,18 @@ def attend(
 
 
 @loop
-def noise(seed: int, dropout: float, out: Array) -> None:
+def noise(seed: int, rate: float, out: Array) -> None:
     """Hashes each position with the seed, so the mask does not depend on the threads."""
-    U = np.uint32
-    threshold, scale = U(dropout * 2**32), F(1 / (1 - dropout))
+    U = np.uint32  # around every result, or Numba would widen it to 64 bits
+    threshold, scale = U(rate * 2**32), F(1 / (1 - rate))
     for r in prange(len(out)):
         first = U(seed + r * out.shape[1])
         for j in range(out.shape[1]):
+            # The golden ratio spreads the positions; the rest is from MurmurHash3's finaliser.
             bits = U(U(first + U(j)) * U(0x9E3779B1))
             bits = U(U(bits ^ U(bits >> U(16))) * U(0x85EBCA6B))
             bits = U(U(bits ^ U(bits >> U(13))) * U(0xC2B2AE35))
             out[r, j] = narrow(scale if bits >= threshold else F(0), out)
-
-
-@loop
-def cross_entropy(logits: Array, targets: Array, smoothing: float, loss: Array, nll: Array) -> None:
-    size = logits.shape[1]
-    share = F(smoothing / (size - 1))
-    peak = F(1 - smoothing - share)
-    for r in prange(len(logits)):
-        row, powers = logits[r], np.empty(size, F)
-        best, total, logit_sum = _maximum(row), F(0), F(0)
-        for j in range(size):
-            logit = widen(row[j]) - best
-            powers[j] = exp(logit)
-            total += powers[j]
-            logit_sum += logit
-        nll[r] = np.log(total) + best - widen(row[targets[r]])
-        loss[r] = peak * nll[r] + share * (size * np.log(total) - logit_sum)
-        powers[targets[r]] -= peak * total
-        for j in range(size):
-            row[j] = narrow(powers[j] / total - share, row)
-
-
-@loop
-def log_normalisers(logits: Array, out: Array) -> None:
-    for r in prange(len(logits)):
-        row = logits[r]
-        best, total = _maximum(row), F(0)
-        for j in range(len(row)):
-            total += exp(widen(row[j]) - best)
-        out[r] = best + np.log(total)
-
-
-@inline
-def _insert(value: F, column: int, values: Array, columns: Array) -> None:
-    """Put an entry in a descending list, if it beats the last one."""
-    place = len(values) - 1
-    if value > values[place]:
-        while place > 0 and value > values[place - 1]:
-            values[place], columns[place] = values[place - 1], columns[place - 1]
-            place -= 1
-        values[place], columns[place] = value, column
-
-
-@loop
-def top(logits: Array, values: Array, columns: Array) -> None:
-    """Deals a row into lanes: its n best entries lie in the n lanes with the best maxima."""
-    size, count = logits.shape[1], values.shape[1]
-    for r in prange(len(logits)):
-        row, maxima = logits[r], np.full(LANES, -np.inf, F)
-        for start in range(0, size, LANES):
-            block = row[start : start + LANES]
-            for lane in range(len(block)):
-                maxima[lane] = larger(maxima[lane], widen(block[lane]))
-        best, lanes = np.full(count, -np.inf, F), np.full(count, size)
-        for lane in range(LANES):
-            _insert(maxima[lane], lane, best, lanes)
-        for lane in lanes:
-            for column in range(lane, size, LANES):
-                if widen(row[column]) >= best[-1]:
-                    _insert(widen(row[column]), column, values[r], columns[r])
 
 
 @loop

@@ -1,101 +1,129 @@
-"""The kernels in plain torch. None waits for the device, and none is seen by autograd.
+"""The kernels in torch's own operators. None waits for the device.
 
-Values that feed a matrix product keep the product's type. Cell states, attention weights and
-losses are `wide`: at least float32.
+Only `dropout` is seen by autograd. A name that begins with `d_` is the gradient of the loss with
+respect to the rest of the name.
 """
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fairseq_pivot.legs.fast.kernels.memory import Memory, pick
+from fairseq_pivot.legs.fast.support import has_fused_cell
 
-def wide(dtype: torch.dtype) -> torch.dtype:
+aten = torch.ops.aten
+
+
+def at_least_float32(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
+def state_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The type of cell states, attention scores and attention weights beside values of `dtype`.
+
+    CUDA's cell takes a single type. It computes in float32 within a step, as softmax does.
+    """
+    return dtype
+
+
 def lstm_cell(
-    inputs: Tensor, input_rows: Tensor, recurrent: Tensor, cells: Tensor, state_rows: Tensor
+    inputs: Tensor,
+    input_rows: Tensor | None,
+    recurrent: Tensor,
+    cells: Tensor,
+    state_rows: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """One LSTM step from its two R×4H projections: the gates, cell state and hidden state.
 
-    Rows are picked by index, so that `inputs` can be a table and beams can share a parent.
+    Rows can be picked by index, so that `inputs` can be a table and beams can share a parent.
     """
-    sums = inputs[input_rows].to(cells.dtype) + recurrent[state_rows]
+    inputs = pick(inputs, input_rows)
+    recurrent, previous_cell = pick(recurrent, state_rows), pick(cells, state_rows)
+    if has_fused_cell(inputs.device):
+        hidden, cell, gates = aten._thnn_fused_lstm_cell.default(inputs, recurrent, previous_cell)
+        return gates, cell, hidden
+    sums = inputs + recurrent
     gates = sums.sigmoid()
-    admit, keep, candidate, emit = gates.chunk(4, 1)
-    candidate.copy_(sums.chunk(4, 1)[2].tanh())
-    cell = torch.addcmul(keep * cells[state_rows], admit, candidate)
-    return gates.to(inputs.dtype), cell, (emit * cell.tanh()).to(inputs.dtype)
+    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
+    torch.tanh(sums.chunk(4, 1)[2], out=candidate)
+    cell = torch.addcmul(forget_gate * previous_cell, input_gate, candidate)
+    return gates, cell, output_gate * cell.tanh()
 
 
 def lstm_cell_backward(
-    gates: Tensor, before: Tensor, cell: Tensor, d_hidden: Tensor, d_cell: Tensor, d_gates: Tensor
-) -> None:
-    """Fill `d_gates`, and turn `d_cell` into the gradient of the cell state `before` the step.
-
-    `before` and `d_cell` may have more rows than the step; those are left alone.
-    """
-    before, d_cell = before[: len(gates)], d_cell[: len(gates)]
-    admit, keep, candidate, emit = gates.to(cell.dtype).chunk(4, 1)
-    squashed = cell.tanh()
-    d_cell += d_hidden * emit * (1 - squashed.square())
-    parts = (
-        d_cell * candidate * admit * (1 - admit),
-        d_cell * before * keep * (1 - keep),
-        d_cell * admit * (1 - candidate.square()),
-        d_hidden * squashed * emit * (1 - emit),
+    gates: Tensor, previous_cell: Tensor, cell: Tensor, d_hidden: Tensor, d_cell: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The gradients of the gates' sums and of `previous_cell`. It may overwrite `d_cell`."""
+    if has_fused_cell(gates.device):
+        backward = aten._thnn_fused_lstm_cell_backward_impl.default
+        return backward(d_hidden, d_cell, previous_cell, cell, gates, False)[:2]
+    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
+    squashed_cell = cell.tanh()
+    d_cell = d_cell + d_hidden * output_gate * (1 - squashed_cell.square())
+    d_gates = (
+        d_cell * candidate * input_gate * (1 - input_gate),
+        d_cell * previous_cell * forget_gate * (1 - forget_gate),
+        d_cell * input_gate * (1 - candidate.square()),
+        d_hidden * squashed_cell * output_gate * (1 - output_gate),
     )
-    d_gates.copy_(torch.cat(parts, 1))
-    d_cell *= keep
+    return torch.cat(d_gates, 1), d_cell * forget_gate
 
 
-def dots(vectors: Tensor, memory: Tensor, sentences: Tensor, lengths: Tensor) -> Tensor:
-    """R×S products of each vector with its sentence's memory, which is zero past `lengths`."""
-    return torch.bmm(memory[sentences], vectors[:, :, None])[:, :, 0].to(wide(vectors.dtype))
+def dot_scores(hidden: Tensor, memory: Memory) -> Tensor:
+    """R×S products of each row with its sentence's keys, and -inf at padding."""
+    keys, mask = pick(memory.keys, memory.sentences), pick(memory.mask, memory.sentences)
+    return torch.baddbmm(mask.unsqueeze(1), hidden.unsqueeze(1), keys.mT).squeeze(1)
 
 
-def mix(weights: Tensor, memory: Tensor, sentences: Tensor, lengths: Tensor) -> Tensor:
-    """R×H sums of each row's memory under its R×S weights."""
-    return torch.bmm(weights[:, None].to(memory.dtype), memory[sentences])[:, 0]
+def dot_scores_backward(d_scores: Tensor, memory: Memory, d_hidden: Tensor) -> None:
+    """Add what comes through `dot_scores` to `d_hidden`."""
+    d_hidden.unsqueeze(1).baddbmm_(d_scores.unsqueeze(1), pick(memory.keys, memory.sentences))
 
 
-def read(
-    scores: Tensor, shortcut: Tensor, values: Tensor, sentences: Tensor, lengths: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Attention weights from R×S scores, and the output tanh(shortcut + weighted values)."""
-    padding = torch.arange(scores.size(1), device=scores.device) >= lengths[sentences, None]
-    weights = scores.masked_fill(padding, -torch.inf).softmax(1)
-    return weights, (shortcut + mix(weights, values, sentences, lengths)).tanh()
+def read(scores: Tensor, shortcut: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+    """Attention weights from R×S scores, and tanh(shortcut + weighted values).
+
+    It may overwrite `shortcut`.
+    """
+    weights = scores.softmax(1, dtype=scores.dtype)  # autocast would otherwise widen them
+    values = pick(memory.values, memory.sentences)
+    shortcut.unsqueeze(1).baddbmm_(weights.unsqueeze(1), values)
+    return weights, shortcut.tanh_()
 
 
-def read_backward(
-    d_output: Tensor,
-    output: Tensor,
-    weights: Tensor,
-    values: Tensor,
-    sentences: Tensor,
-    lengths: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """The gradients of `read`'s scores and shortcut."""
-    d_shortcut = d_output * (1 - output.square())
-    d_weights = dots(d_shortcut, values, sentences, lengths)
-    return weights * (d_weights - (weights * d_weights).sum(1, keepdim=True)), d_shortcut
+def read_backward(d_shortcut: Tensor, weights: Tensor, memory: Memory) -> Tensor:
+    """The gradient of `read`'s scores, from that of the sum inside its tanh."""
+    values = pick(memory.values, memory.sentences)
+    d_weights = torch.bmm(d_shortcut.unsqueeze(1), values.mT).squeeze(1)
+    return aten._softmax_backward_data.default(d_weights, weights, 1, weights.dtype)
 
 
-def attend(queries: Tensor, store: Tensor, places: Tensor, lengths: Tensor, heads: int) -> Tensor:
-    """A Transformer's attention for R×E queries, each on the first `lengths` of its R×L `places`.
+def attend(
+    queries: Tensor,
+    store: Tensor,
+    places: Tensor,
+    lengths: Tensor | None,
+    heads: int,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """A Transformer's attention for R×E queries, each on its row of the R×L `places`.
 
-    Those are rows of `store`, which hold a key and then a value.
+    Those are rows of `store`, which hold a key and then a value. Where only a row's first places
+    count, give both their `lengths` and the `padding_mask` of those.
     """
     keys, values = store[places].unflatten(2, (2, heads, -1)).permute(2, 0, 3, 1, 4)
-    visible = torch.arange(places.size(1), device=places.device) < lengths[:, None, None, None]
     by_head = queries.unflatten(1, (heads, 1, -1))
-    return functional.scaled_dot_product_attention(by_head, keys, values, visible).flatten(1)
+    mask = None if mask is None else mask[:, None, None]
+    return functional.scaled_dot_product_attention(by_head, keys, values, mask).flatten(1)
 
 
-def noise(like: Tensor, dropout: float) -> Tensor:
+def noise(like: Tensor, rate: float) -> Tensor:
     """A dropout mask, scaled to a mean of one."""
-    return torch.empty_like(like).bernoulli_(1 - dropout).div_(1 - dropout)
+    return like.new_empty(like.shape).bernoulli_(1 - rate).div_(1 - rate)
+
+
+def dropout(values: Tensor, rate: float) -> Tensor:
+    return functional.dropout(values, rate)
 
 
 def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
@@ -103,21 +131,23 @@ def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Te
 
     As in fairseq, the wrong words share `smoothing` equally.
     """
-    share = smoothing / (logits.size(1) - 1)
-    peak = 1 - smoothing - share
-    log_probs = logits.log_softmax(1, dtype=wide(logits.dtype))
+    share = smoothing / (logits.size(1) - 1)  # every word's part of the smoothed target
+    peak = 1 - smoothing - share  # the right word's part beyond that
+    log_probs = logits.log_softmax(1, dtype=at_least_float32(logits.dtype))
     nll = -log_probs.gather(1, targets[:, None])
-    loss = peak * nll[:, 0] - share * log_probs.sum(1)
-    gradient = log_probs.exp_().sub_(share)
-    logits.copy_(gradient.scatter_add_(1, targets[:, None], torch.full_like(nll, -peak)))
+    loss = torch.sub(peak * nll[:, 0], log_probs.sum(1), alpha=share)
+    probs = log_probs.exp_()
+    probs.scatter_add_(1, targets[:, None], torch.full_like(nll, -peak))
+    torch.sub(probs, share, out=logits)
     return loss, nll[:, 0]
 
 
-def log_normalisers(logits: Tensor) -> Tensor:
-    return logits.to(wide(logits.dtype)).logsumexp(1)
+def normalised(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """R×V scores, and what must be taken from them to give log-probabilities, on the host."""
+    return logits.log_softmax(1, dtype=at_least_float32(logits.dtype)), torch.zeros(())
 
 
-def top(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Each row's `count` largest logits, best first, and their columns."""
-    values, columns = logits.topk(count)
-    return values.to(wide(logits.dtype)), columns
+def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each row's `count` largest scores, best first, and their columns."""
+    values, columns = scores.topk(count)
+    return values.to(at_least_float32(scores.dtype)), columns

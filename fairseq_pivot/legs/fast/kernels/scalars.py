@@ -1,21 +1,17 @@
-"""Scalar arithmetic for the Numba loops, in forms that LLVM turns into vector instructions.
-
-Numba's cache does not notice edits here: delete `__pycache__` in this folder after one.
-"""
+"""Scalar arithmetic for the Numba loops, in forms that LLVM turns into vector instructions."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
-# Everything that reorders arithmetic, but not the assumption that infinities never occur.
-FAST_MATH = {"afn", "arcp", "contract", "nsz", "reassoc"}
-inline = njit(fastmath=FAST_MATH, error_model="numpy", forceinline=True)
+from fairseq_pivot.legs.fast.kernels.compiling import inline
 
-F = np.float32
+F = np.float32  # around every constant, or Numba would compute in float64
+_LOG2_E = 1.4426950408889634
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 Intrinsic = tuple[Any, Callable[..., Any]]
 
@@ -69,13 +65,16 @@ def _power_of_two(_: Any, exponent: Any) -> Intrinsic:
 @inline
 def exp(x: F) -> F:
     """e^x for x ≤ 0, within 2e-7. It stops at 2^-80, since denormal numbers are slow."""
-    y = larger(x * F(1.4426950408889634), F(-80))
-    whole = np.rint(y)
-    f = y - whole
-    # The least-squares polynomial for 2^f on [-1/2, 1/2].
-    p = F(0.001321868) * f + F(0.009671707)
-    p = ((p * f + F(0.055508931)) * f + F(0.240222379)) * f + F(0.693146856)
-    return (p * f + F(1)) * _power_of_two(whole)
+    exponent = larger(x * F(_LOG2_E), F(-80))
+    whole = np.rint(exponent)
+    fraction = exponent - whole
+    # The least-squares polynomial for 2^fraction on [-1/2, 1/2], by Horner's rule.
+    power = F(0.001321868) * fraction + F(0.009671707)
+    power = power * fraction + F(0.055508931)
+    power = power * fraction + F(0.240222379)
+    power = power * fraction + F(0.693146856)
+    power = power * fraction + F(1)
+    return power * _power_of_two(whole)
 
 
 @inline
@@ -88,3 +87,11 @@ def tanh(x: F) -> F:
 def sigmoid(x: F) -> F:
     decay = exp(-abs(x))
     return (F(1) if x >= 0 else decay) / (F(1) + decay)
+
+
+@inline
+def maximum(row: np.ndarray) -> F:
+    best = widen(row[0])
+    for j in range(len(row)):
+        best = larger(best, widen(row[j]))
+    return best
