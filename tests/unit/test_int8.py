@@ -36,7 +36,7 @@ def test_each_entry_is_near_however_rows_differ_in_size(seed):
 @pytest.mark.parametrize("additive", [False, True])
 def test_search_rounds_and_scoring_does_not(monkeypatch, additive):
     monkeypatch.setattr(precision, "cpu_has_bfloat16", lambda: False)
-    weights = random_model(SMALL._replace(additive_attention=additive)).state_dict()
+    weights = random_model(SMALL.with_flags(additive_attention=additive)).state_dict()
     source, legs = random_batch(9, 12, 7, 0), [LstmLeg(weights, p) for p in ("auto", "float32")]
     with torch.inference_mode():
         rough, exact = (leg.start(source).step(np.arange(9), np.full(9, EOS)) for leg in legs)

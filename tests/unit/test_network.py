@@ -12,19 +12,19 @@ from torch.testing import assert_close
 
 from fairseq_pivot.legs.fast import interleaving, output, products
 from fairseq_pivot.legs.fast.lstm import LstmLeg
+from fairseq_pivot.legs.lstm import Lstm
 from fairseq_pivot.legs.protocol import Pair
-from fairseq_pivot.plugin.shapes import shape_of_weights
 from fairseq_pivot.vocabulary import PAD
 
 SHAPES = {
     "plain": SMALL,
-    "deep": SMALL._replace(encoder_layers=3, decoder_layers=3),
-    "deeper encoder": SMALL._replace(encoder_layers=2),
-    "one direction": SMALL._replace(encoder_bidirectional=False, encoder_hidden_size=8),
-    "own output layer": SMALL._replace(
+    "deep": SMALL.with_flags(encoder_layers=3, decoder_layers=3),
+    "deeper encoder": SMALL.with_flags(encoder_layers=2),
+    "one direction": SMALL.with_flags(encoder_bidirectional=False, encoder_hidden_size=8),
+    "own output layer": SMALL.with_flags(
         share_decoder_input_output_embed=False, decoder_out_embed_dim=7
     ),
-    "additive": SMALL._replace(additive_attention=True, encoder_layers=2, decoder_layers=2),
+    "additive": SMALL.with_flags(additive_attention=True, encoder_layers=2, decoder_layers=2),
 }
 EVERY_SHAPE = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 # float32 runs the Numba kernels, and float64 the portable ones that a GPU would.
@@ -169,4 +169,4 @@ def test_left_padded_sources_give_the_same_logits():
 
 @EVERY_SHAPE
 def test_shape_is_read_back_from_weights(shape):
-    assert shape_of_weights(random_model(shape).state_dict()) == shape
+    assert Lstm.of_weights(random_model(shape).state_dict()) == shape

@@ -72,7 +72,7 @@ def test_dropout_follows_the_seed_and_differs_between_the_legs():
 def test_frozen_or_uneven_legs_take_turns(callers):
     frozen = random_model()
     frozen.freeze()
-    for other in (frozen, random_model(SMALL._replace(decoder_hidden_size=200))):
+    for other in (frozen, random_model(SMALL.with_flags(decoder_hidden_size=200))):
         losses([random_model(), other])
     assert callers == [True] * 4
 

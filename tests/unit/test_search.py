@@ -61,8 +61,8 @@ def test_beam_search_equals_stock(options):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("additive", [False, True])
 def test_deep_models_equal_stock(dtype, additive):
-    shape = SMALL._replace(encoder_layers=2, decoder_layers=2, additive_attention=additive)
-    shape = shape._replace(decoder_hidden_size=7)
+    shape = SMALL.with_flags(encoder_layers=2, decoder_layers=2, additive_attention=additive)
+    shape = shape.with_flags(decoder_hidden_size=7)
     assert_equals_stock([random_model(shape, dtype=dtype)], sorted_batch(5, 0))
 
 
