@@ -54,10 +54,10 @@ QUICK += ["--save-interval", 1000, "--num-workers", 0]
 
 
 def dictionary(words):
-    made = Dictionary()
+    result = Dictionary()
     for word in words:
-        made.add_symbol(str(word))
-    return made
+        result.add_symbol(str(word))
+    return result
 
 
 def random_model(shape=SMALL, source=12, target=15, seed=0, dropout=0.0, dtype=torch.float32):
@@ -137,22 +137,22 @@ def preprocess(folder, source, target, splits, *flags):
 
 
 def fairseq(command, *args, stdin=None):
-    """Run a command's entry point in this process, which spares its start. Returns all it said."""
-    said = io.StringIO()
+    """Run a command's entry point in this process, which spares its start. Returns its output."""
+    output = io.StringIO()
     if command == "generate":  # forking a loader takes longer than these runs do
         args = *args, "--num-workers", 0
-    handler, root = logging.StreamHandler(said), logging.getLogger()
+    handler, root = logging.StreamHandler(output), logging.getLogger()
     vars(checkpoint_utils.save_checkpoint).pop("best", None)
     vars(should_stop_early).clear()
     with (
         mock.patch.object(sys, "argv", [command, *map(str, args)]),
         mock.patch.object(sys, "stdin", io.StringIO(stdin)),
         mock.patch.object(root, "handlers", [handler]),
-        contextlib.redirect_stdout(said),
+        contextlib.redirect_stdout(output),
     ):
         root.setLevel(logging.INFO)
         importlib.import_module(f"fairseq_cli.{command}").cli_main()
-    return said.getvalue()
+    return output.getvalue()
 
 
 def train(data, out, *flags, updates, task=(*JOINT, *TINY)):
@@ -169,15 +169,19 @@ def learn(data, out, *flags, **options):
 def logged(output, key):
     """The JSON log records that have this key, with numbers as numbers."""
     records = (json.loads(line) for line in re.findall(r'\{"(?:epoch|valid).*', output))
-    return [{k: float(v) for k, v in record.items()} for record in records if key in record]
+    return [
+        {name: float(value) for name, value in record.items()}
+        for record in records
+        if key in record
+    ]
 
 
 def printed(output, kind):
     """The fields after the id on each line of one kind, such as H, by sentence."""
-    found = {}
+    by_sentence = {}
     for index, rest in re.findall(rf"(?m)^{kind}-(\d+)\t(.*)", output):
-        found.setdefault(int(index), []).append(rest.split("\t"))
-    return dict(sorted(found.items()))
+        by_sentence.setdefault(int(index), []).append(rest.split("\t"))
+    return dict(sorted(by_sentence.items()))
 
 
 def best(output, kind="H"):
@@ -196,11 +200,11 @@ def process(*command, env=None, check=True, **options):
     """Run a real process, with this environment's commands first on the path."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = {**os.environ, "PATH": path, **(env or {})}
-    done = subprocess.run(
+    finished = subprocess.run(
         list(map(str, command)), env=env, capture_output=True, text=True, **options
     )
-    assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return done
+    assert not check or finished.returncode == 0, finished.stdout[-3000:] + finished.stderr[-3000:]
+    return finished
 
 
 def commands_of(script, *args, folder):

@@ -81,7 +81,7 @@ def _model_to_export(args: argparse.Namespace) -> "StoredModel":
 
 def _curves_beside(checkpoints: list[Path]) -> dict[str, Any]:
     """The learning curves of each checkpoint that has a log in its folder, by the folder's name."""
-    from fairseq_pivot.recipes.trainer import LOG, curves
+    from fairseq_pivot.recipes.training_log import LOG, curves
 
     folders = [path.parent for path in checkpoints if (path.parent / LOG).exists()]
     return {folder.resolve().name: curves(folder) for folder in folders}

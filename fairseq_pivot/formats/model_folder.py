@@ -11,7 +11,7 @@ from msgspec import Meta
 from fairseq_pivot.formats.kind_record import KindRecord
 from fairseq_pivot.formats.manifest import FolderFormat, Manifest
 from fairseq_pivot.formats.older_models import upgrade_model_manifest
-from fairseq_pivot.legs.folder_files import FolderReader, FolderWriter, LegFiles
+from fairseq_pivot.legs.folder_files import LegFiles, ModelFolderReader, ModelFolderWriter
 from fairseq_pivot.legs.kind import StoredLeg
 from fairseq_pivot.storage import write_json
 
@@ -85,7 +85,7 @@ class StoredModel(NamedTuple):
 
 
 def write_model(folder: Path, model: StoredModel, curves: Any) -> None:
-    writer = FolderWriter(folder)
+    writer = ModelFolderWriter(folder)
     legs = [
         LegEntry(kind=KindRecord.of(leg.kind), **vars(leg.kind.store(leg, writer)))
         for leg in model.legs
@@ -103,7 +103,7 @@ def write_model(folder: Path, model: StoredModel, curves: Any) -> None:
 
 def read_model(folder: Path) -> StoredModel:
     manifest, manifest_path = MODEL_FOLDER.read(folder), folder / MODEL_FOLDER.manifest_name
-    reader = FolderReader(manifest_path, manifest.files)
+    reader = ModelFolderReader(manifest_path, manifest.files)
     routes = [
         [entry.kind.checked(manifest_path).load(entry, reader) for entry in route]
         for route in manifest.legs_by_route()

@@ -9,7 +9,7 @@ import msgspec
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.kind_record import KindRecord
 from fairseq_pivot.formats.manifest import Manifest, checked
-from fairseq_pivot.legs.folder_files import FolderReader, LegFiles
+from fairseq_pivot.legs.folder_files import LegFiles, ModelFolderReader
 from fairseq_pivot.legs.lstm import Lstm
 from fairseq_pivot.legs.registry import stock_architecture
 from fairseq_pivot.legs.stock import Stock
@@ -31,7 +31,7 @@ def upgrade_model_manifest(content: dict[str, Any], path: Path) -> dict[str, Any
     if manifest.version == 1:
         one_route = [{"legs": len(manifest.legs), "weight": 1}]
         content = content | {"routes": one_route, "copies": "words.json" in manifest.files}
-    folder = FolderReader(path, manifest.files)
+    folder = ModelFolderReader(path, manifest.files)
     legs = [
         msgspec.to_builtins(leg) | {"kind": msgspec.to_builtins(_kind_of(leg, folder))}
         for leg in manifest.legs
@@ -39,7 +39,7 @@ def upgrade_model_manifest(content: dict[str, Any], path: Path) -> dict[str, Any
     return content | {"legs": legs}
 
 
-def _kind_of(leg: _Leg, folder: FolderReader) -> KindRecord:
+def _kind_of(leg: _Leg, folder: ModelFolderReader) -> KindRecord:
     if leg.settings is not None:
         kind = Transformer if leg.settings.get("arch") == "transformer" else Stock
         return KindRecord(name=kind.name, fields={"settings": leg.settings})

@@ -8,7 +8,7 @@ import torch
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.model_folder import StoredModel
-from fairseq_pivot.legs.architecture import Architecture, without_marks
+from fairseq_pivot.legs.architecture import CUSTOM_MODULES, Architecture, without_marks
 from fairseq_pivot.legs.kind import StoredLeg
 
 
@@ -32,14 +32,17 @@ def write_stock(folder: Path, model: StoredModel) -> list[Path]:
 def _stock_checkpoint(leg: StoredLeg) -> dict[str, Any]:
     if not isinstance(leg.kind, Architecture):
         raise UserError(f"the {leg.direction} leg is not a fairseq model")
-    task_flags = {
+    flags = {
+        **leg.kind.stock_flags(leg),
         "task": "translation",
         "data": "",
         "source_lang": leg.source.code,
         "target_lang": leg.target.code,
+        # fairseq ignores it. It is for the plugin, should the checkpoint come back.
+        "pivot_plain_forward": leg.kind.plain_forward or CUSTOM_MODULES in leg.weights,
     }
     return {
-        "args": Namespace(**{**leg.kind.stock_flags(leg), **task_flags}),
+        "args": Namespace(**flags),
         "model": without_marks(leg.weights),
         # The least that fairseq's loader accepts.
         "optimizer_history": [{"criterion_name": "", "lr_scheduler_state": {"best": None}}],

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.legs.fast import support
-from fairseq_pivot.legs.folder_files import FolderReader, FolderWriter, LegFiles
+from fairseq_pivot.legs.folder_files import LegFiles, ModelFolderReader, ModelFolderWriter
 from fairseq_pivot.legs.kind import LegKind, StoredLeg
 from fairseq_pivot.legs.protocol import Leg
 from fairseq_pivot.legs.user_code import HOW_TO_IMPORT
@@ -86,7 +86,7 @@ class Architecture(LegKind):
                 f"loaded: {HOW_TO_IMPORT}"
             )
 
-    def store(self, leg: StoredLeg, folder: FolderWriter) -> LegFiles:
+    def store(self, leg: StoredLeg, folder: ModelFolderWriter) -> LegFiles:
         path = folder.new_path(f"{leg.direction}.safetensors")
         # safetensors refuses tensors that share memory, as tied embeddings do.
         copies = {name: weight.float().contiguous().clone() for name, weight in leg.weights.items()}
@@ -94,7 +94,7 @@ class Architecture(LegKind):
         source, target = folder.copy_end(leg.source), folder.copy_end(leg.target)
         return LegFiles(weights=path.name, source=source, target=target)
 
-    def load(self, files: LegFiles, folder: FolderReader) -> StoredLeg:
+    def load(self, files: LegFiles, folder: ModelFolderReader) -> StoredLeg:
         source, target = folder.end(files.source), folder.end(files.target)
         return StoredLeg(source, target, folder.tensors(files.weights), self)
 

@@ -36,7 +36,7 @@ class LegFiles:
     target: EndFiles
 
 
-class FolderWriter:
+class ModelFolderWriter:
     """Keeps the legs' file names apart, and lists the files for the manifest."""
 
     def __init__(self, folder: Path) -> None:
@@ -73,7 +73,7 @@ class FolderWriter:
         return [path.relative_to(self._folder).as_posix() for path in paths if path.is_file()]
 
 
-class FolderReader:
+class ModelFolderReader:
     """Opens only what the manifest has a checksum for, and so nothing outside the folder."""
 
     def __init__(self, manifest: Path, checked_files: Collection[str]) -> None:

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from fairseq_pivot.legs.folder_files import FolderReader, FolderWriter, LegFiles
+from fairseq_pivot.legs.folder_files import LegFiles, ModelFolderReader, ModelFolderWriter
 from fairseq_pivot.legs.protocol import DecodingLeg
 from fairseq_pivot.text.vocabulary_files import VocabularyFiles
 
@@ -24,11 +24,11 @@ class LegKind(ABC):
     name: ClassVar[str]
 
     @abstractmethod
-    def store(self, leg: "StoredLeg", folder: FolderWriter) -> LegFiles:
+    def store(self, leg: "StoredLeg", folder: ModelFolderWriter) -> LegFiles:
         """Write the leg's files into a model folder."""
 
     @abstractmethod
-    def load(self, files: LegFiles, folder: FolderReader) -> "StoredLeg":
+    def load(self, files: LegFiles, folder: ModelFolderReader) -> "StoredLeg":
         """Open what `store` wrote."""
 
     @abstractmethod

@@ -39,5 +39,10 @@ def stock_architecture(config: Flags) -> Architecture:
 
     import_user_dir()
     flags = complete_flags(config)
-    claims = (kind.from_stock(flags) for kind in trainable_kinds())
-    return next(filter(None, claims), None) or Stock(settings=flags)
+    try:
+        for kind in trainable_kinds():
+            if architecture := kind.from_stock(flags):
+                return architecture
+        return Stock(settings=flags)
+    except ValueError as error:
+        raise UserError(f"cannot use this {flags['arch']} model: {error}") from error

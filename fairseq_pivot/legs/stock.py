@@ -1,11 +1,14 @@
 """Any encoder–decoder that is registered with fairseq, as a kind of leg."""
 
+import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fairseq_pivot.legs.architecture import Architecture, Flags
 from fairseq_pivot.legs.kind import StoredLeg
+
+_SYNTAX_THAT_RUNS_CODE = (ast.Call, ast.comprehension, ast.Lambda, ast.NamedExpr)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +25,8 @@ class Stock(Architecture):
         for flag, value in self.settings.items():
             if flag.endswith("_path") and value:  # fairseq would read that file
                 raise ValueError(f"`{flag}` names a file, {value!r}")
+            if isinstance(value, str) and _is_code(value):
+                raise ValueError(f"`{flag}` holds Python code")
 
     @property
     def flags(self) -> Flags:
@@ -37,3 +42,12 @@ class Stock(Architecture):
         from fairseq_pivot.legs import stock_modules
 
         return stock_modules.build(self.settings, source_symbols, target_symbols)
+
+
+def _is_code(text: str) -> bool:
+    """fairseq passes some flags to `eval`, such as the convolutional model's "[(512, 3)] * 20"."""
+    try:
+        expression = ast.parse(text.lstrip(" \t"), mode="eval")
+    except (SyntaxError, ValueError):
+        return False
+    return any(isinstance(node, _SYNTAX_THAT_RUNS_CODE) for node in ast.walk(expression))

@@ -40,7 +40,7 @@ def of_trained_model(config: Flags, origin: str) -> list[Architecture]:
         return [with_options(leg, config) for leg in decode_architectures(leg_shapes, origin)]
     if config.get("_name") in PRESETS:
         return [of_preset(config)]
-    return [stock_architecture(config)]
+    return [with_options(stock_architecture(config), config)]
 
 
 def with_options(architecture: Architecture, config: Flags) -> Architecture:

@@ -82,7 +82,9 @@ def test_libreoffice_paragraphs_align_by_file_and_id(tmp_path):
         ]
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "page.html").write_text("".join(page[:: -1 if word == "un" else 1]))
-    said = process(sys.executable, EXAMPLES / "libreoffice/extract.py", tmp_path, tmp_path / "out")
-    assert said.stdout == "40 aligned paragraphs\n"
-    english, french = ((tmp_path / f"out/train.en-fr.{own}").read_text() for own in ("en", "fr"))
+    extraction = process(
+        sys.executable, EXAMPLES / "libreoffice/extract.py", tmp_path, tmp_path / "out"
+    )
+    assert extraction.stdout == "40 aligned paragraphs\n"
+    english, french = ((tmp_path / f"out/train.en-fr.{code}").read_text() for code in ("en", "fr"))
     assert english.replace("one", "un") == french != ""

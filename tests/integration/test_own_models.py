@@ -78,7 +78,8 @@ def unalike(text, prepared, checkpoint, once):
         for language in ("en", "fr"):
             tokenize = MosesTokenizer(language).tokenize
             lines = [
-                tokenize(own, return_str=True) for own in lines_of(text / f"train.en-fr.{language}")
+                tokenize(line, return_str=True)
+                for line in lines_of(text / f"train.en-fr.{language}")
             ]
             with (folder / f"{language}.codes").open("w+", encoding="utf-8") as codes:
                 learn_bpe(io.StringIO("\n".join(lines)), codes, 40)
@@ -134,10 +135,10 @@ def test_mixed_legs_train_jointly_stand_alone_and_split_again(
     succeeds("export", path, "--stock", "--out", tmp_path / "legs")
     stock = data, "-s", "xx", "-t", "zz", "--path", tmp_path / "legs/xx-zz/model.pt"
     # A real process has no plugin loaded.
-    said = (
+    output = (
         fairseq("generate", *stock) if transformer else process("fairseq-generate", *stock).stdout
     )
-    assert best(said) == best(ours, "Z")
+    assert best(output) == best(ours, "Z")
 
 
 def test_embeddings_connect_only_at_one_size(data, stock_legs, transformers, tmp_path):
@@ -174,8 +175,8 @@ def test_a_model_that_only_fairseq_computes_exports_and_translates(data, stock_l
     legs = stock_legs[0], tmp_path / "checkpoint_last.pt"
     flags = "--path", ":".join(map(str, legs)), "--max-len-a", 3, "--max-len-b", 10, "--unkpen", 99
     succeeds("export", *legs, "--out", tmp_path / "model")
-    found = fairseq_pivot.load(tmp_path / "model").translate(toy_sentences(30, 5)["xx"])
-    assert found == best(fairseq("generate", data, *JOINT, *flags))
+    translations = fairseq_pivot.load(tmp_path / "model").translate(toy_sentences(30, 5)["xx"])
+    assert translations == best(fairseq("generate", data, *JOINT, *flags))
 
 
 def test_the_pivot_is_cut_again_for_a_second_leg_that_differs(unalike, text, tmp_path):
@@ -198,13 +199,17 @@ def test_the_pivot_is_cut_again_for_a_second_leg_that_differs(unalike, text, tmp
         tmp_path / "second",
     )
     sources = [*lines_of(text / "test.es")[:20], "El gato ve https://a.example/x?y=1."]
-    found = [own[0] for own in fairseq_pivot.load(tmp_path / "both").candidates(sources)]
+    translations = [nbest[0] for nbest in fairseq_pivot.load(tmp_path / "both").candidates(sources)]
     second = fairseq_pivot.load(tmp_path / "second")
-    known = [own for own in found if not second.segments(own.pivot)[0].copies]
-    alone = second.translate([own.pivot for own in known])
-    assert len(known) > 10 and [own.text for own in known] == alone
+    known = [
+        translation
+        for translation in translations
+        if not second.segments(translation.pivot)[0].copies
+    ]
+    alone = second.translate([translation.pivot for translation in known])
+    assert len(known) > 10 and [translation.text for translation in known] == alone
     assert all(" ." not in line and "@@" not in line for line in alone)
-    assert found[-1].text.count("https://a.example/x?y=1") == 1
+    assert translations[-1].text.count("https://a.example/x?y=1") == 1
 
 
 def test_the_recipe_for_two_trained_models(unalike, text, tmp_path, in_process):
@@ -215,8 +220,8 @@ def test_the_recipe_for_two_trained_models(unalike, text, tmp_path, in_process):
         script, "es,en,fr", text, *legs, tmp_path, *flags, folder=tmp_path
     ):
         quick = [*SIZES[-2:], "--max-update", 16, "--max-tokens", 200, "--pivot-top-k", 2]
-        said = succeeds(verb, *args, *quick * (verb == "train"))
-    assert "Error propagation" in said
+        output = succeeds(verb, *args, *quick * (verb == "train"))
+    assert "Error propagation" in output
     curves = json.loads((tmp_path / "tuned/curves.json").read_bytes())
     assert list(curves) == ["likelihood"]
 
@@ -243,8 +248,8 @@ def test_best_starts_from_trained_legs_of_two_kinds(unalike, text, tmp_path, in_
         tmp_path / "data",
     )
     flags = *starts(*legs), "--max-update", 4, "--freeze-leg", "source-pivot"
-    said = succeeds("train", tmp_path / "data", "--out", tmp_path / "model", *flags)
-    assert "  legs " not in said and "back-translated" not in said
+    output = succeeds("train", tmp_path / "data", "--out", tmp_path / "model", *flags)
+    assert "  legs " not in output and "back-translated" not in output
     log = (tmp_path / "model/training/direct/train.log").read_text("utf-8")
     assert logged(log, "train_loss") and "started the" not in log
 
@@ -317,7 +322,9 @@ def test_the_plain_forward_flag_lasts_into_the_model_folder(data, tmp_path):
     path = tmp_path / "checkpoint_last.pt"
     train(data, tmp_path / "more", *starts(path, path), updates=1, task=PRETRAINED)
     succeeds("export", tmp_path / "more/checkpoint_last.pt", "--out", tmp_path / "model")
-    for leg in read_model(tmp_path / "model").legs:
+    succeeds("export", tmp_path / "model", "--stock", "--out", tmp_path / "stock")
+    succeeds("export", tmp_path / "stock/xx-zz/model.pt", "--out", tmp_path / "again")
+    for leg in (*read_model(tmp_path / "model").legs, *read_model(tmp_path / "again").legs):
         assert isinstance(leg.network(torch.device("cpu"), "auto"), PlainLeg)
 
 

@@ -10,10 +10,12 @@ from support import ROOT, refusal
 from torch.testing import assert_close
 
 from fairseq_pivot.errors import UserError
+from fairseq_pivot.formats.checkpoint import decode_architectures
 from fairseq_pivot.formats.model_folder import read_model, write_model
 from fairseq_pivot.legs import registry
 from fairseq_pivot.legs.folder_files import LegFiles
 from fairseq_pivot.legs.kind import LegKind, StoredLeg
+from fairseq_pivot.legs.transformer import Transformer
 
 SAMPLE = ROOT / "tests/stored/v2/model"
 
@@ -92,6 +94,7 @@ def test_any_key_missing_or_mistyped_is_refused_or_harmless(folder):
         ({}, "lack `arch`"),
         ({"arch": "transformer"}, "lack `encoder_attention_heads`"),
         ({"arch": "fconv", "encoder_embed_path": "../vectors"}, "names a file"),
+        ({"arch": "fconv", "encoder_layers": "[(8, len('abc'))]"}, "holds Python code"),
     ],
 )
 def test_fairseqs_settings_are_checked(tmp_path, settings, message):
@@ -107,6 +110,18 @@ def test_an_older_folder_is_written_again_whole(folder):
     for leg, original in zip(read_model(folder).legs, read_model(SAMPLE).legs, strict=True):
         assert leg.kind == original.kind and leg.target.is_like(original.target)
         assert_close(leg.weights, original.weights)
+
+
+def test_a_version_2_transformer_keeps_its_kind(tmp_path):
+    sizes = {"encoder_layers": 1, "decoder_layers": 2}
+    (leg,) = decode_architectures(json.dumps([{"fairseq": {"arch": "transformer", **sizes}}]), "")
+    assert isinstance(leg, Transformer) and leg.flags.items() >= sizes.items()
+
+    folder = shutil.copytree(SAMPLE, tmp_path / "model")
+    manifest = json.loads((folder / "model.json").read_bytes())
+    manifest["legs"][0]["settings"] = leg.settings
+    save(folder, manifest)
+    assert read_model(folder).legs[0].kind == leg
 
 
 def test_a_new_kind_may_store_a_folder_of_files(tmp_path):

@@ -1,4 +1,4 @@
-"""Our Transformer, and the adapter for any other model, against fairseq's forward and search."""
+"""Our Transformer, and the plain path for any other model, against fairseq's forward and search."""
 
 import numpy as np
 import pytest
@@ -66,9 +66,9 @@ def test_scores_losses_and_gradients_are_fairseqs(name):
     sources, leg = torch.tensor([2, 0, 0, 3, 1, 2]), model.leg()
     assert isinstance(leg, TransformerLeg if name in OURS else PlainLeg)
     scores, total, smoothed = leg.score(source, target, sources), 0, 0
-    for row, own in enumerate(target):
-        log_probs, extra = stock_log_probs(model, source[sources[row]], own)
-        expected = log_probs.gather(1, own[own != PAD, None])[:, 0]
+    for row, sentence in enumerate(target):
+        log_probs, extra = stock_log_probs(model, source[sources[row]], sentence)
+        expected = log_probs.gather(1, sentence[sentence != PAD, None])[:, 0]
         assert_close(scores.log_probs[row, : len(expected)], expected, atol=1e-4, rtol=0)
         total += expected.sum()
         smoothed -= (0.9 - 0.1 / 12) * expected.sum() + 0.1 / 12 * log_probs.sum()
@@ -78,7 +78,9 @@ def test_scores_losses_and_gradients_are_fairseqs(name):
             assert_close(ours, attention.detach(), atol=1e-5, rtol=0)
     assert_close(model.leg().loss(Pair(source[sources], target), 0.1).smoothed, smoothed)
     assert_close(
-        *(gradients(own, model) for own in (scores.log_probs.sum(), total)), atol=1e-3, rtol=1e-3
+        *(gradients(score, model) for score in (scores.log_probs.sum(), total)),
+        atol=1e-3,
+        rtol=1e-3,
     )
 
 
@@ -86,17 +88,17 @@ def test_scores_losses_and_gradients_are_fairseqs(name):
 def test_search_is_fairseqs_even_while_training(name):
     model, source = stock_model(name), random_batch(9, 13, 7, 2)
     options = SearchOptions(beam=3, nbest=2, max_len_b=7)
-    found = search(model.train().leg(), source, options)
+    searched = search(model.train().leg(), source, options)
     assert model.training
     generator = SequenceGenerator(
         [model.eval()], model.decoder.dictionary, beam_size=3, max_len_b=7
     )
-    for row, ours in zip(source, found, strict=True):
+    for row, ours in zip(source, searched, strict=True):
         tokens = row[row != PAD][None]
         inputs = {"src_tokens": tokens, "src_lengths": torch.tensor([tokens.size(1)])}
         (stock,) = generator.generate([model], {"net_input": inputs})
-        assert [own.tokens.tolist() for own in ours] == [
-            own["tokens"].tolist() for own in stock[:2]
+        assert [hypothesis.tokens.tolist() for hypothesis in ours] == [
+            hypothesis["tokens"].tolist() for hypothesis in stock[:2]
         ]
 
 
@@ -106,8 +108,8 @@ def test_a_transformer_in_bfloat16_stays_near_float32():
     losses = [model.leg().loss(Pair(source, target), 0.1).smoothed for model in models]
     assert_close(*losses, rtol=0.02, atol=0)
     exact, rough = (
-        torch.cat([g.flatten() for g in gradients(*own)])
-        for own in zip(losses, models, strict=True)
+        torch.cat([g.flatten() for g in gradients(loss, model)])
+        for loss, model in zip(losses, models, strict=True)
     )
     assert torch.cosine_similarity(exact, rough, 0) > 0.99
     with torch.inference_mode():
@@ -125,11 +127,11 @@ def test_an_adaptive_softmax_has_the_gradient_of_its_loss():
     for parameter, slope in zip(trained, slopes, strict=True):
         parameter.data -= 1e-5 * slope
     fall = (before - model.leg().loss(pair, 0).smoothed).item()
-    assert fall == pytest.approx(1e-5 * sum(own.square().sum() for own in slopes).item(), 0.05)
+    assert fall == pytest.approx(1e-5 * sum(slope.square().sum() for slope in slopes).item(), 0.05)
 
 
 def test_search_and_scoring_skip_the_same_padding():
     leg, source = stock_model("plain").leg(), torch.tensor([[5, PAD, 7, 2]])
-    ((found,),) = search(leg, source, SearchOptions(max_len_b=5))
-    scores = leg.score(source, torch.tensor(found.tokens)[None]).log_probs
-    assert found.log_probs == pytest.approx(scores[0].tolist(), abs=1e-4)
+    ((best,),) = search(leg, source, SearchOptions(max_len_b=5))
+    scores = leg.score(source, torch.tensor(best.tokens)[None]).log_probs
+    assert best.log_probs == pytest.approx(scores[0].tolist(), abs=1e-4)
