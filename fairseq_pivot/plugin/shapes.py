@@ -3,7 +3,6 @@
 from typing import Any
 
 from fairseq_pivot.legs.architecture import Architecture, Flags
-from fairseq_pivot.legs.lstm import Lstm
 from fairseq_pivot.legs.registry import trainable_kinds
 
 PRETRAINED = "pivot_pretrained"  # it has no kind and no sizes, since checkpoints give them
@@ -11,7 +10,6 @@ PRESETS: dict[str, Flags] = {
     **{arch: flags for kind in trainable_kinds() for arch, flags in kind.presets.items()},
     PRETRAINED: {},
 }
-shape_of_weights = Lstm.of_weights
 
 
 def flag_name(field: str) -> str:
