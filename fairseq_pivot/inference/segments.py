@@ -1,65 +1,113 @@
-"""Cutting a line into stretches that a model can translate."""
+"""From a line to the segments that a model translates, and from their translations to a line."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import regex
-import sentencex
 
-from fairseq_pivot.text.codec import Codec
-from fairseq_pivot.text.spans import MASK, mask
-from fairseq_pivot.vocabulary import UNK
+from fairseq_pivot.inference.capitals import in_capitals, is_in_capitals
+from fairseq_pivot.inference.layout import layout
+from fairseq_pivot.inference.lexicon import Lexicon
+from fairseq_pivot.inference.masking import Masker
+from fairseq_pivot.inference.passages import Cut, Passage
+from fairseq_pivot.inference.runaway import without_loops
+from fairseq_pivot.inference.sentences import split_sentences
+from fairseq_pivot.languages import identify, sentence_gap
+from fairseq_pivot.text.normalise import normalise
+from fairseq_pivot.text.spans import LETTER, MaskedText
 
-_INNER_END = regex.compile(r"\p{Sentence_Terminal}.*\p{L}")
-_LETTER = regex.compile(r"\p{L}")
+# Only LF ends a line, so these are spaces, as they are in training text.
+_ODD_BREAKS = regex.compile(r"\r(?!\n)|[\x0b\x0c\x1c-\x1f\x85\u2028\u2029]")
+_LEAST_READABLE = 0.2  # of a segment's letters; with fewer, it is in a script that the model lacks
 
 
 class Segment(NamedTuple):
-    ids: np.ndarray
-    copies: dict[int, str]  # the text behind each unknown id, by position
-    text: str
-    verbatim: bool  # there is nothing in it to translate
+    """A sentence or a part of a long one, with the structure that stands around it."""
+
+    before: str
+    passage: Passage | None  # None if the model has nothing to read; `before` then holds the text
+    after: str = ""
+    follows_gap: bool = False  # whether it starts with the usual gap between two sentences
+    is_in_capitals: bool = False
+    is_untranslated: bool = False  # whether it has words, and the model can read none of them
+
+    @property
+    def copies(self) -> dict[int, str]:
+        """The text that will be copied rather than translated, by its position."""
+        if self.passage:
+            return self.passage.copies
+        return {0: self.before} if self.is_untranslated else {}
 
 
-def segments(line: str, language: str, codec: Codec, longest: int) -> Iterator[Segment]:
-    """The sentences of a normalised line; one of more than `longest` tokens comes in parts."""
-    for sentence in _sentences(line, language):
-        masked, spans = mask(sentence, codec.alphabet)
-        hidden = iter(spans)
-        for pieces in _parts(codec.pieces([masked])[0], codec, longest):
-            ids, texts = codec.ids(pieces), codec.surfaces(pieces)
-            has_letters = any(map(_LETTER.search, texts))
-            unknown = np.flatnonzero(ids == UNK).tolist()
-            for position in unknown:
-                first, *rest = texts[position].split(MASK)
-                texts[position] = first + "".join(next(hidden) + after for after in rest)
-            copies = {position: texts[position].strip() for position in unknown}
-            yield Segment(ids, copies, codec.join(texts), not has_letters)
+class Segmenter:
+    def __init__(
+        self,
+        *,
+        language: str,
+        lexicon: Lexicon,
+        masker: Masker,
+        read: Callable[[MaskedText], Iterator[Cut]],
+    ) -> None:
+        self._masker, self._read = masker, read
+        self._split = functools.partial(split_sentences, language=language, lexicon=lexicon)
+
+    def segments(self, line: str) -> list[Segment]:
+        """A blank line has none."""
+        if not line.isprintable():
+            line = _ODD_BREAKS.sub(" ", line.removeprefix("\ufeff").removesuffix("\r"))
+        if not normalise(line):
+            return []
+        frames, sentences = layout(line, self._split)
+        segments: list[Segment] = []
+        for frame, sentence in zip(frames, sentences, strict=False):
+            first, *rest = self._of_sentence(sentence)
+            if segments and frame in ("", " "):
+                first = first._replace(follows_gap=True)
+            elif frame:
+                segments.append(Segment(frame, None))
+            segments += [first, *rest]
+        return [*segments, Segment(frames[-1], None)] if frames[-1] else segments
+
+    def _of_sentence(self, sentence: str) -> list[Segment]:
+        with_words = self._masker.hide_spans(sentence)
+        masked = self._masker.hide_words(with_words)
+        if masked.spans or not masked.text[:1].isalpha():
+            letters = len(LETTER.findall(with_words.text))
+            if len(LETTER.findall(masked.text)) <= _LEAST_READABLE * letters:
+                return [Segment(sentence, None, is_untranslated=letters > 0)]
+        capitals = is_in_capitals(with_words.text)
+        return [
+            Segment(cut.before, cut.passage, cut.after, index > 0, is_in_capitals=capitals)
+            for index, cut in enumerate(self._read(masked))
+        ]
 
 
-def _sentences(line: str, language: str) -> Iterator[str]:
-    start = end = 0
-    if _INNER_END.search(line):
-        for sentence in sentencex.segment(regex.split("[-_]", language)[0].lower(), line)[:-1]:
-            end = line.find(sentence.strip(), end) + len(sentence.strip())
-            # Without a space after it, an ASCII mark is inside something, such as a URL.
-            if start < end < len(line) and (line[end] == " " or not line[end - 1].isascii()):
-                yield line[start:end].strip()
-                start = end
-    if line:
-        yield line[start:].strip()
+class Writer:
+    """Writes lines in one language."""
+
+    def __init__(self, label: str) -> None:
+        self._language, self._gap = standard_code(label), sentence_gap(label)
+
+    def line(self, segments: Sequence[Segment], translations: Sequence[MaskedText | None]) -> str:
+        parts: list[str] = []
+        for segment, translation in zip(segments, translations, strict=True):
+            text = self._finished(translation, segment) if translation else ""
+            if text := segment.before + text + segment.after:
+                parts.append(self._gap + text if parts and segment.follows_gap else text)
+        return "".join(parts)
+
+    def _finished(self, translation: MaskedText, segment: Segment) -> str:
+        assert segment.passage
+        translation = without_loops(
+            translation, source=segment.passage.text, language=self._language
+        )
+        return in_capitals(
+            translation, language=self._language, throughout=segment.is_in_capitals
+        ).unmasked()
 
 
-def _parts(pieces: list[str], codec: Codec, longest: int) -> Iterator[list[str]]:
-    """Cut after a clause if one ends in the later half, or else between words."""
-    start, surfaces = 0, codec.surfaces(pieces) if len(pieces) > longest else []
-    while len(pieces) - start > longest:
-        places = range(start + longest, start + longest // 2, -1)
-        words = [place for place in places if surfaces[place].startswith(" ")]
-        clauses = [place for place in words if pieces[place - 1][-1] in ",;:"]
-        end = (clauses or words or places)[0]
-        yield pieces[start:end]
-        start = end
-    if pieces:
-        yield pieces[start:]
+def standard_code(label: str) -> str:
+    """Such as "de" for deu_Latn, or for a label that the user made up, such as de_clean."""
+    language = identify(label) or identify(regex.split("[-_.]", label)[0])
+    return language.code if language else label

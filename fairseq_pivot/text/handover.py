@@ -18,11 +18,10 @@ class Handover(Protocol):
 
 def handover(first: Codec, second: Codec) -> Handover:
     """By way of text if the legs cut it differently and we know how the second does."""
-    alike = first.symbols == second.symbols or (first.tool, first.subwords) == (
-        second.tool,
-        second.subwords,
-    )
-    if (alike and first.moses == second.moses) or (second.tool and not second.subwords):
+    same_subwords = first.tool == second.tool and first.subwords == second.subwords
+    cut_alike = (first.symbols == second.symbols or same_subwords) and first.moses == second.moses
+    cannot_cut = second.tool is not None and not second.subwords
+    if cut_alike or cannot_cut:
         return BySymbol(id_map(first.symbols, second.symbols))
     return ByText(first, second)
 
@@ -47,11 +46,13 @@ class ByText:
 
     def origins(self, tokens: np.ndarray) -> np.ndarray:
         """The token that holds its first character, by their places along the sentence."""
-        ends, own_ends = _ends(self._first, tokens), _ends(self._second, self.carry(tokens))
-        starts = np.append(0, own_ends[:-1]) + 0.5
-        return ends.searchsorted(starts * ends[-1] / own_ends[-1])
+        first_ends = _ends(self._first, tokens)
+        second_ends = _ends(self._second, self.carry(tokens))
+        second_starts = np.append(0, second_ends[:-1]) + 0.5
+        return first_ends.searchsorted(second_starts * first_ends[-1] / second_ends[-1])
 
 
 def _ends(codec: Codec, tokens: np.ndarray) -> np.ndarray:
     """The characters up to each token's end, without spaces. EOS counts as one."""
-    return np.cumsum([*(len(own.strip()) for own in codec.spell(tokens, "?")[:-1]), 1])
+    surfaces = codec.spell(tokens[:-1], unknown="?")
+    return np.cumsum([*(len(surface.strip()) for surface in surfaces), 1])

@@ -1,46 +1,141 @@
-"""Stretches of text to copy rather than translate. A model sees each as one unknown word."""
+"""Stretches of text to copy rather than translate, and text in which they are hidden."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import regex
 
-MASK = "\ue000"  # a private-use character, which no vocabulary has
+# Private-use characters, which no vocabulary has. A model reads a mask as one unknown word, and
+# never sees the two marks that stand for a pair of tags.
+MASK, OPENING, CLOSING = "\ue000", "\ue001", "\ue002"
+MARKS = regex.compile(f"[{MASK}{OPENING}{CLOSING}]")
 
-# Scripts without spaces end an address wherever they begin.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\u3000-\u303f\uff00-\uffef"
-_IN_URL = rf"""[^\s<>"“”«»(){_UNSPACED}]"""
-_IN_NAME = rf"[^\W{_UNSPACED}]"
-_SPAN = rf"""
-    (?<!{_IN_NAME}|[.-]) (?: (?:https?|ftp):// | www\. | (?:[a-z\d-]++\.)++[a-z]{{2,}}/ )
+# Scripts in which an address or a figure runs straight into the next word.
+UNSPACED = (
+    r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+    r"\u3000-\u303f\u30fc\uff00-\uff0f\uff1a-\uffef"
+)
+_WORD_CHARACTER = rf"(?:[^\W{UNSPACED}]|\d)"
+_WORD_START, _WORD_END = rf"(?<!{_WORD_CHARACTER})", rf"(?!{_WORD_CHARACTER})"
+
+_IN_URL = rf"""[^\s<>"“”«»(){UNSPACED}]"""
+_ADDRESS = rf"""
+    (?<!{_WORD_CHARACTER}|[.-]) (?: (?:https?|ftp):// | www\. | (?:[a-z\d-]++\.)++[a-z]{{2,}}/ )
     (?: {_IN_URL} | \({_IN_URL}*+\) )+ (?<![.,;:!?'’\]])
-  | (?<!{_IN_NAME}|[.+-]) (?:{_IN_NAME}|[.+-])++ @ (?:{_IN_NAME}|-)+ (?:\.(?:{_IN_NAME}|-)+)+
-  | \d (?:[.,:/-]?\d)+                              # one digit may well be translated
-  | [\p{{Sc}}\p{{Extended_Pictographic}}\p{{Regional_Indicator}}]
-    [\p{{Emoji_Modifier}}\p{{M}}\u200d\U000e0020-\U000e007f]*
-  | </?\w+/?> | @@ | [▁{MASK}]                      # marks that subword tools read as their own
+  | (?<!{_WORD_CHARACTER}|[.+-]) (?:{_WORD_CHARACTER}|[.+-])++
+    @ (?:{_WORD_CHARACTER}|-)+ (?:\.(?:{_WORD_CHARACTER}|-)+)+
+  | (?<!{_WORD_CHARACTER}|[./~-]) (?:~|\.\.?)? (?:/[\w.-]*\w){{2,}}+            # /usr/bin
+  | (?<!{_WORD_CHARACTER}|[.-]) (?:[A-Za-z\d_-]++\.)++                          # notes.txt
+    (?:com|org|net|html?|txt|pdf|csv|json|xml|docx?|xlsx?|png|jpe?g|zip|py|js|exe) {_WORD_END}
+  | {_WORD_START} [@\#] (?=\p{{L}}) {_WORD_CHARACTER}++                         # @name, #topic
 """
-SPANS = regex.compile(_SPAN, regex.VERBOSE)
-# Only alphabets have words to keep whole; elsewhere an unknown character stands alone.
-_SPANS_OR_WORDS = regex.compile(rf"({_SPAN}) | [\p{{LC}}\p{{M}}]+ | \S", regex.VERBOSE)
+
+TAG = r"""
+    </? [A-Za-z][\w:.-]*+ (?: \s (?: [^<>"']++ | "[^"<]*+" | '[^'<]*+' )*+ )? /?>
+  | </?\d+/?> | <!--[^<>]*+>
+"""
+_MARKUP = rf"""
+    {TAG}
+  | &(?:\w+|\#\w+);
+  | \[/?(?:[bius]|url|color|size|quote)(?:=[^][\s]*+)?\]                        # BBCode
+  | \[(?=[^][]*+\]\([^()\s]*+\)) | \]\([^()\s]*+\) | \*\*\*? | `[^`\n]++`       # Markdown
+"""
+
+_PLACEHOLDER = r"""
+    %(?:\d+\$|\(\w+\))? [-+\#]? \d* (?:\.\d+)? (?:l{0,2}[sdifuxXeEgcr@]) (?![A-Za-z])
+  | %[A-Za-z_]++% | %\d++ | %%
+  | [$\#%]? (?: \{\{[^{}\n]*+\}\} | \{%[^{}\n]*+\} | \{[^{}\s]*+\} )
+  | \$[A-Za-z_][A-Za-z\d_]*+
+  | \\[nt]
+"""
+
+_SPACE = r"[\ \u00a0\u2009\u202f]"
+_NUMBER = rf"""
+    (?: \d{{1,3}} (?:(?:{_SPACE}|['’])\d{{3}}(?!\d))++ | \d++ ) (?:[.,:/–-]\d++)*+ [½¼¾⅓⅔²³]?
+"""
+_UNIT = rf"""
+    (?: [%‰°\p{{Sc}}] (?<!%(?=[sd({{]|\d)) (?:(?<=°)[CF]{_WORD_END})? | [℃℉]
+      | (?: km/h | m/s | [kcmµn]?m[²³]? | [kmµ]?g | [mc]?l | [kMGT]i?B | [kMG]?(?:Hz|Wh?) | kcal
+          | mph | ms | px | dB | V | EUR | USD | GBP | CHF )
+        (?![-'’]) {_WORD_END} )
+"""
+_SIGN = rf"(?: (?<!{_WORD_CHARACTER}|[-–+]) [-−–+±~≈<>≤≥\#] | [§№]{_SPACE}? )"
+_FIGURE = rf"""
+    # A code, such as A380, COVID-19 or max_size. In "12jährig", only the number is copied.
+    {_WORD_START} (?: \p{{Lu}}++ - (?=\d) | (?=(?:[^\W\d_{UNSPACED}])++[\d_]) )
+    {_WORD_CHARACTER}++ (?:[.-](?=\d){_WORD_CHARACTER}++)*+
+  | {_SIGN}? (?:\p{{Sc}}{_SPACE}?-?)? {_NUMBER}
+    (?: {_SPACE}? {_UNIT} | (?!\p{{Ll}}{{4}}\p{{L}}*+{_WORD_END}) {_WORD_CHARACTER}++ )?
+"""
+
+_PICTURE = r"""
+    [\p{Extended_Pictographic}\p{Regional_Indicator}]
+    [\p{Emoji_Modifier}\p{M}\U000e0020-\U000e007f]*
+"""
+EMOJI = rf"{_PICTURE} (?: \u200d {_PICTURE} )*"
+_SYMBOL = rf"{EMOJI} | \p{{Sc}} | @@ | [▁{MASK}{OPENING}{CLOSING}]"  # @@ and ▁ mark subwords
+
+SPANS = regex.compile(
+    "|".join([_ADDRESS, _MARKUP, _PLACEHOLDER, _FIGURE, _SYMBOL]), flags=regex.VERBOSE
+)
+# Every span has a character outside this set or a full stop inside a word; plain prose has neither.
+_MAY_HAVE_SPANS = regex.compile(r"""[^\p{L}\p{M} ,;:!?'’"„“”()¿¡.-]|\.\w|www\.|\u2139""")
+BARE_NUMBER = regex.compile(rf"[-−+]? {_NUMBER}", flags=regex.VERBOSE)
+LETTER = regex.compile(r"\p{L}")
+
+Range = tuple[int, int]
 
 
-def mask(text: str, alphabet: frozenset[str]) -> tuple[str, list[str]]:
-    """Hide the spans, and words with letters outside `alphabet`. Neighbours become one span."""
-    if alphabet.issuperset(text):
-        matches = list(SPANS.finditer(text))
-    else:
-        found = _SPANS_OR_WORDS.finditer(text)
-        matches = [match for match in found if match[1] or not alphabet.issuperset(match[0])]
-    spans: list[str] = []
-    masked, end = "", 0
-    for match in matches:
-        between = text[end : match.start()]
-        if end and not between.strip():
-            spans[-1] += between + match[0]
-        else:
-            masked += between + MASK
-            spans.append(match[0])
-        end = match.end()
-    return masked + text[end:], spans
+def find_spans(text: str) -> list[Range]:
+    if not _MAY_HAVE_SPANS.search(text):
+        return []
+    return [span.span() for span in SPANS.finditer(text)]
 
 
-def spans_of(text: str) -> list[str]:
-    return sorted(SPANS.findall(text))
+class Mark(NamedTuple):
+    kind: str  # MASK, OPENING or CLOSING
+    position: int
+    span: str
+
+
+class MaskedText(NamedTuple):
+    """Text with one mark in the place of each hidden span."""
+
+    text: str
+    spans: tuple[str, ...] = ()  # in the order of their marks
+
+    @classmethod
+    def of(cls, text: str, ranges: Iterable[Range]) -> "MaskedText":
+        """Plain text with these ranges hidden. They are in order, and do not overlap."""
+        visible, spans, position = [], [], 0
+        for start, end in ranges:
+            visible.append(text[position:start])
+            spans.append(text[start:end])
+            position = end
+        return cls(MASK.join([*visible, text[position:]]), tuple(spans))
+
+    def hiding(self, ranges: Iterable[Range]) -> "MaskedText":
+        """With these ranges hidden too. Marks inside a range become part of its span."""
+        earlier = iter(self.spans)
+        visible: list[str] = []
+        spans: list[str] = []
+        position = 0
+        for start, end in ranges:
+            visible.append(self.text[position:start])
+            spans.extend(itertools.islice(earlier, len(MARKS.findall(visible[-1]))))
+            spans.append(fill(self.text[start:end], earlier))
+            position = end
+        return MaskedText(MASK.join([*visible, self.text[position:]]), (*spans, *earlier))
+
+    def marks(self) -> Iterator[Mark]:
+        for mark, span in zip(MARKS.finditer(self.text), self.spans, strict=True):
+            yield Mark(kind=mark[0], position=mark.start(), span=span)
+
+    def unmasked(self) -> str:
+        return fill(self.text, iter(self.spans)) if self.spans else self.text
+
+
+def fill(text: str, spans: Iterator[str]) -> str:
+    """The text with each of its marks replaced by the next of the spans."""
+    return MARKS.sub(lambda _: next(spans, ""), text)

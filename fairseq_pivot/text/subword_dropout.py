@@ -1,5 +1,6 @@
 """Subword sampling on ids: cutting some pieces of a batch in two, at random."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,30 +16,37 @@ class Splitter:
     """Cuts a piece only into two that the vocabulary has, and leaves whole words alone."""
 
     def __init__(self, symbols: Sequence[str]) -> None:
-        tool = subword_tool(symbols)
-        joiner = JOIN if tool == "subword_nmt" else ""
-        ids = {own: index for index, own in enumerate(symbols) if tool and own not in SPECIALS}
-        cuts = [
-            [
-                (ids[head], ids[tail])
-                for at in range(1, len(symbol.removesuffix(joiner)) if symbol in ids else 0)
-                if (head := symbol[:at] + joiner) in ids and (tail := symbol[at:]) in ids
-            ]
-            for symbol in symbols
-        ]
-        self._counts = np.array([len(own) for own in cuts])
-        self._firsts = self._counts.cumsum() - self._counts
-        self._halves = np.array([cut for own in cuts for cut in own], np.int64).reshape(-1, 2)
+        cuts = _cuts(symbols)
+        # The cuts of all symbols are rows of one table, so that a batch needs no Python loop.
+        self._cut_counts = np.array([len(of_symbol) for of_symbol in cuts])
+        self._first_cuts = self._cut_counts.cumsum() - self._cut_counts
+        self._halves = np.array(list(itertools.chain(*cuts)), np.int64).reshape(-1, 2)
 
     def __call__(self, batch: Tensor, rate: float, longest: int) -> Tensor:
         """Each piece that can be cut is, with probability `rate`, until its row has `longest`."""
         tokens, lengths = batch.cpu().numpy(), lengths_of(batch)
         whether, where = torch.rand((2, *tokens.shape)).numpy()  # seeded for each update
-        is_cut = (whether < rate) & (self._counts[tokens] > 0)
+        is_cut = (whether < rate) & (self._cut_counts[tokens] > 0)
         is_cut &= lengths[:, None] + is_cut.cumsum(1) <= longest
-        whole = tokens[is_cut]
-        pairs = np.stack([tokens, np.full_like(tokens, PAD)], 2)
-        chosen = (where[is_cut] * self._counts[whole]).astype(int)
-        pairs[is_cut] = self._halves[self._firsts[whole] + chosen]
-        ends = (lengths + is_cut.sum(1)).cumsum()
-        return pad(np.split(pairs[pairs != PAD], ends[:-1]), batch.device)
+        to_cut = tokens[is_cut]
+        chosen = (where[is_cut] * self._cut_counts[to_cut]).astype(int)
+        halves = np.stack([tokens, np.full_like(tokens, PAD)], 2)  # B×S×2
+        halves[is_cut] = self._halves[self._first_cuts[to_cut] + chosen]
+        row_ends = (lengths + is_cut.sum(1)).cumsum()
+        return pad(np.split(halves[halves != PAD], row_ends[:-1]), batch.device)
+
+
+def _cuts(symbols: Sequence[str]) -> list[list[tuple[int, int]]]:
+    """For each symbol, the ids of each head and tail that spell it."""
+    cuts: list[list[tuple[int, int]]] = [[] for _ in symbols]
+    tool = subword_tool(symbols)
+    if tool is None:
+        return cuts
+    joiner = JOIN if tool == "subword_nmt" else ""
+    ids = {symbol: index for index, symbol in enumerate(symbols) if symbol not in SPECIALS}
+    for symbol, index in ids.items():
+        for cut in range(1, len(symbol.removesuffix(joiner))):
+            head, tail = symbol[:cut] + joiner, symbol[cut:]
+            if head in ids and tail in ids:
+                cuts[index].append((ids[head], ids[tail]))
+    return cuts

@@ -1,16 +1,22 @@
 """`fairseq-pivot translate` and `export`, and the Python interface."""
 
+import bz2
 import gzip
 import json
+import lzma
+import math
+import pickle
+import random
 import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
-from support import PLUGIN, best, fairseq, refusal, succeeds, toy_sentences, write_lines
+from support import PLUGIN, best, fairseq, lines_of, refusal, succeeds, toy_sentences, write_lines
 
 import fairseq_pivot
+from fairseq_pivot.cli import main
 from fairseq_pivot.vocabulary import EOS
 
 LINE = "El gato ve la mesa roja."
@@ -94,9 +100,40 @@ def test_what_cannot_be_translated_goes_through_both_legs(translator, odd):
     assert alone.text == odd
 
 
+def test_structure_and_capitals_come_back_around_both_translations(translator):
+    ((plain,),) = translator.candidates([LINE])
+    for frame in ("  - <i>{}</i>", "{0}\t{0}\n", "<li>«{}»</li>"):
+        ((framed,),) = translator.candidates([frame.format(LINE)])
+        assert framed[:2] == (frame.format(plain.text), frame.format(plain.pivot))
+    ((capitals,),) = translator.candidates([LINE.upper()])
+    assert capitals[:2] == (plain.text.upper(), plain.pivot.upper())
+
+
+def test_figures_placeholders_tags_and_names_arrive_once(translator):
+    spans = ["-15", "50 %", "5 000", "A380", "7", "%s", "{name}", "&amp;", "Mamani", "Cordero"]
+    rng = random.Random(0)
+    chosen = [rng.sample(spans, 2) for _ in range(40)]
+    lines = [f'{first} ve <a href="x.html">la mesa</a> {second} hoy.' for first, second in chosen]
+    for line, pair, (entry,) in zip(lines, chosen, translator.candidates(lines), strict=True):
+        for span in (*pair, '<a href="x.html">', "</a>"):
+            assert entry.text.count(span) == entry.pivot.count(span) == 1, (line, entry)
+
+
+def test_a_word_does_not_grow_into_a_sentence(translator):
+    for (entry,) in translator.candidates(["gato", "mesa", "Perro", "flor."]):
+        assert 1 <= len(entry.text.split()) <= 2 and len(entry.pivot.split()) <= 2
+
+
+def test_the_score_says_that_a_line_was_not_translated(model, translator):
+    (foreign,), (number,) = translator.candidates(["Собака бежит.", "12 345"])
+    assert (foreign, number.score) == (("Собака бежит.", "Собака бежит.", -math.inf), 0)
+    row = succeeds("translate", model, "--jsonl", stdin="Собака бежит.".encode())
+    assert json.loads(row)["score"] is None
+
+
 def test_a_first_leg_that_writes_nothing(model, monkeypatch):
     translator = fairseq_pivot.load(model)
-    first = translator._chain._cascade.source_pivot
+    first = translator._engine._chain._cascade.source_pivot
 
     class Silent:
         def step(self, parents, tokens):
@@ -117,7 +154,7 @@ def test_json_lines_have_pivots_scores_and_alternatives(model):
     )
     full, blank = map(json.loads, out.splitlines())
     assert (full["source"], full["text"]) == (LINE, *translator.translate([LINE]))
-    scores = [own["score"] for own in full["nbest"]]
+    scores = [entry["score"] for entry in full["nbest"]]
     assert len(scores) == 3 and scores == sorted(scores, reverse=True)
     assert full["pivot"] and blank["text"] == ""
 
@@ -144,6 +181,26 @@ def test_output_is_whole_or_untouched(model, tmp_path):
     assert (out.read_text(), len(list(tmp_path.iterdir()))) == ("before", 2)
 
 
+def test_output_spares_standard_input_and_the_model(model, tmp_path, monkeypatch):
+    copy = shutil.copytree(model, tmp_path / "model")
+    for name in ("model.json", "dict.es.txt"):
+        assert "a file of the model" in refusal("translate", copy, "--output", copy / name)
+    write_lines(tmp_path / "in", [LINE])
+    with (tmp_path / "in").open() as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        assert main(["translate", str(copy), "--output", str(tmp_path / "in")]) == 1
+    assert lines_of(tmp_path / "in") == [LINE]
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_output_is_compressed_and_keeps_its_mode(model, translator, tmp_path, suffix, module):
+    out = tmp_path / f"out.fr.{suffix}"
+    out.touch(0o600)
+    succeeds("translate", model, "--output", out, stdin=LINE.encode())
+    assert module.decompress(out.read_bytes()).decode() == translator.translate([LINE])[0] + "\n"
+    assert out.stat().st_mode & 0o777 == 0o600
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -161,6 +218,16 @@ def test_mistakes_get_one_line(model, flags, message):
 def test_one_string_is_not_a_list_of_lines(translator):
     with pytest.raises(TypeError):
         translator.translate(LINE)
+
+
+@pytest.mark.parametrize("missing", [None, math.nan, b"El gato."])
+def test_an_item_that_is_not_text_is_refused(translator, missing):
+    with pytest.raises(fairseq_pivot.UserError, match="item 1 "):
+        translator.translate([LINE, missing])
+
+
+def test_a_model_can_be_pickled(translator):
+    assert pickle.loads(pickle.dumps(translator)).translate([LINE]) == translator.translate([LINE])
 
 
 @pytest.mark.parametrize("name", ["es-en.safetensors", "dict.fr.txt", "spm.es.model", "model.json"])
@@ -197,5 +264,5 @@ def test_stock_legs_of_words_export_singly_and_together(data, stock_legs, tmp_pa
         stock
     )
     found = fairseq_pivot.load(tmp_path / "two", precision="float32").candidates(source)
-    assert [own[0].pivot for own in found] == best(stock)
+    assert [entry[0].pivot for entry in found] == best(stock)
     assert "two in order" in refusal("export", *stock_legs[::-1], "--out", tmp_path / "three")

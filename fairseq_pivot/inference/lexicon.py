@@ -1,0 +1,143 @@
+"""What a model knows of its source language's words."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+import regex
+
+from fairseq_pivot.errors import UserError
+
+_NOUNS_IN_CAPITALS = {"de", "lb", "gsw", "nds", "bar"}  # these also write compounds as one word
+_GERMAN_PLURAL = regex.compile(r"(?:[^sy]en|e[lr]n|ä\w+(?:e|er))$")
+_SHORTEST_STEM = 4
+_LONGEST_NAME = 13  # letters; in German, a longer word is a compound
+_ENDINGS = 40  # how many of a language's commonest word endings count as inflections
+_LEAST_PIECE_LENGTH = 2.4  # the mean, in letters, below which a word is new to a subword model
+
+
+def read_word_counts(path: Path, language: str) -> Counter[str]:
+    """One language's counts from a model's `words.json`, over all its corpora."""
+    counts: Counter[str] = Counter()
+    try:
+        corpora = msgspec.json.decode(path.read_bytes(), type=dict[str, dict[str, msgspec.Raw]])
+        for sides in corpora.values():
+            if language in sides:
+                counts.update(msgspec.json.decode(sides[language], type=dict[str, int]))
+    except msgspec.DecodeError as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+    return counts
+
+
+class Lexicon:
+    """The words of the training text, or for a model that came without them, of its vocabulary.
+
+    `count_pieces` tells how many subwords the model cuts a word into.
+    """
+
+    def __init__(
+        self,
+        counts: Mapping[str, int],
+        *,
+        language: str,
+        is_complete: bool,
+        count_pieces: Callable[[str], int],
+    ) -> None:
+        self.capitalises_nouns = language in _NOUNS_IN_CAPITALS
+        self._counts, self._is_complete, self._count_pieces = counts, is_complete, count_pieces
+
+    @cached_property
+    def has_capitals(self) -> bool:
+        """False for a model that was trained on lowercased text."""
+        return any(word.istitle() for word in self._counts)
+
+    def count(self, word: str) -> int:
+        return self._counts.get(word, 0)
+
+    def has_seen(self, word: str) -> bool:
+        """Whether the training text had the word as it is spelled, as far as can be told."""
+        if word in self._counts:
+            return True
+        pieces = self._count_pieces(word)
+        if self._is_complete:
+            return pieces == 1
+        if self.capitalises_nouns and _GERMAN_PLURAL.search(word):  # these need no article
+            return True
+        return pieces <= 2 or len(word) / pieces >= _LEAST_PIECE_LENGTH
+
+    def is_often_lowercase(self, word: str) -> bool:
+        return 10 * self.count(word.lower()) > self.count(word.capitalize())
+
+    def spellings(self, word: str) -> list[str]:
+        """The known words that equal this one apart from case, the commonest first."""
+        return sorted(self._by_key.get(_caseless(word), []), key=self.count, reverse=True)
+
+    def likelier_case(self, word: str) -> str:
+        """For an unknown word: in small letters or capitalised, whichever has fewer subwords."""
+        cases = [word.lower(), word.capitalize()]
+        if self.capitalises_nouns:
+            cases.reverse()
+        return min(cases, key=self._count_pieces)
+
+    def is_derived(self, word: str) -> bool:
+        """Whether an unseen word is an inflection of a known one, or a compound of such."""
+        key = _caseless(word)
+        if not self.capitalises_nouns:
+            return self._is_inflection(key)
+        return len(key) > _LONGEST_NAME or self._is_inflection(key) or self._is_compound(key)
+
+    def _is_inflection(self, key: str) -> bool:
+        """A common ending, on a stem that is a word itself or takes other common endings."""
+        if key in self._by_key:
+            return True
+        for cut in range(max(_SHORTEST_STEM, len(key) - 5), len(key) + 1):
+            stem, ending = key[:cut], key[cut:]
+            if ending in self._endings:
+                others = sum(stem + other in self._by_key for other in self._endings)
+                if others >= (1 if len(stem) > 5 else 2):
+                    return True
+        return False
+
+    def _is_compound(self, key: str) -> bool:
+        for cut in range(3, len(key) - 2):
+            modifier, head = key[:cut], key[cut:]
+            has_modifier, has_head = self._begins_word(modifier), self._is_inflection(head)
+            if has_head and (has_modifier or len(head) >= 5):
+                return True
+            if len(modifier) >= 5 and len(head) >= 4 and modifier in self._by_key:
+                return True
+        return False
+
+    def _begins_word(self, modifier: str) -> bool:
+        """Also with a linking letter, as in "Arbeits-", or without its ending, as in "Schul-"."""
+        return any(
+            key in self._by_key
+            for key in (modifier, modifier[:-1], modifier + "e", modifier + "en")
+        )
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        words: dict[str, list[str]] = {}
+        for word in self._counts:
+            words.setdefault(_caseless(word), []).append(word)
+        return words
+
+    @cached_property
+    def _endings(self) -> frozenset[str]:
+        """The endings that most often make one known word of another, and the empty one."""
+        endings = Counter(
+            key[cut:]
+            for key in self._by_key
+            for cut in range(max(_SHORTEST_STEM, len(key) - 4), len(key))
+            if key[:cut] in self._by_key
+        )
+        longest = 2 if self.capitalises_nouns else 4  # longer ones are heads of compounds there
+        common = [ending for ending, _ in endings.most_common() if len(ending) <= longest]
+        return frozenset(["", *common[: _ENDINGS // 4 if self.capitalises_nouns else _ENDINGS]])
+
+
+def _caseless(word: str) -> str:
+    """STRASSE matches Straße, and Turkish I and İ match their small letters."""
+    return word.casefold().replace("ı", "i").replace("\u0307", "")
