@@ -87,10 +87,13 @@ def _lowered(text: str, lexicon: Lexicon, *, starts_sentence: bool) -> str:
 
 def _usual_spelling(word: str, following: str, lexicon: Lexicon) -> str:
     """A word that seems to be a name stays in capitals, to be copied."""
+    if len(word) == 1 and lexicon.capitalises_nouns:  # as in T-Shirt
+        return word
     spellings = lexicon.spellings(word)
     if not spellings:
         guess = lexicon.likelier_case(word)
-        return guess if lexicon.has_seen(guess) or lexicon.is_derived(word) else word
+        is_word = lexicon.has_seen(guess) or lexicon.ends_like_small_word(word)
+        return guess if is_word or lexicon.is_derived(word) else word
     commonest = spellings[0]
     if commonest.istitle() and lexicon.is_often_lowercase(commonest):
         # It opens sentences, like "Ein", or is both noun and adjective, like "Junge".

@@ -13,6 +13,7 @@ from fairseq_pivot.errors import UserError
 _NOUNS_IN_CAPITALS = {"de", "lb", "gsw", "nds", "bar"}  # these also write compounds as one word
 _GERMAN_PLURAL = regex.compile(r"(?:[^sy]en|e[lr]n|ä\w+(?:e|er))$")
 _SHORTEST_STEM = 4
+_SUFFIX_LENGTH = 4  # letters from which an unknown word's case is guessed
 _LONGEST_NAME = 13  # letters; in German, a longer word is a compound
 _ENDINGS = 40  # how many of a language's commonest word endings count as inflections
 _LEAST_PIECE_LENGTH = 2.4  # the mean, in letters, below which a word is new to a subword model
@@ -74,12 +75,20 @@ class Lexicon:
         """The known words that equal this one apart from case, the commonest first."""
         return sorted(self._by_key.get(_caseless(word), []), key=self.count, reverse=True)
 
+    def ends_like_small_word(self, word: str) -> bool:
+        """Whether nearly all known words with its last letters are in small letters."""
+        small, capitalised = self._cases_by_suffix
+        suffix = _caseless(word)[-_SUFFIX_LENGTH:]
+        return small[suffix] >= 2 + 4 * capitalised[suffix]
+
     def likelier_case(self, word: str) -> str:
-        """For an unknown word: in small letters or capitalised, whichever has fewer subwords."""
+        """For an unknown word: in small letters or capitalised."""
+        if self.ends_like_small_word(word):
+            return word.lower()
         cases = [word.lower(), word.capitalize()]
         if self.capitalises_nouns:
             cases.reverse()
-        return min(cases, key=self._count_pieces)
+        return cases[0] if self._is_complete else min(cases, key=self._count_pieces)
 
     def is_derived(self, word: str) -> bool:
         """Whether an unseen word is an inflection of a known one, or a compound of such."""
@@ -123,6 +132,15 @@ class Lexicon:
         for word in self._counts:
             words.setdefault(_caseless(word), []).append(word)
         return words
+
+    @cached_property
+    def _cases_by_suffix(self) -> tuple[Counter[str], Counter[str]]:
+        small = (word for word in self._counts if word.islower())
+        capitalised = (word for word in self._counts if word.istitle())
+        return (
+            Counter(_caseless(word)[-_SUFFIX_LENGTH:] for word in small),
+            Counter(_caseless(word)[-_SUFFIX_LENGTH:] for word in capitalised),
+        )
 
     @cached_property
     def _endings(self) -> frozenset[str]:
