@@ -90,7 +90,7 @@ def _from_name(label: str) -> langcodes.Language | None:
 def _code_named(category: str, name: str) -> str | None:
     """Whole names only: `langcodes.find` accepts a prefix, and so finds a language in "index"."""
     # Imported here because a plain code needs none of it.
-    from language_data import names, util  # type: ignore[import-untyped]
+    from language_data import names, util
 
     codes = names.load_trie(util.data_filename(f"trie/und/name_to_{category}.marisa"))
     key = names.normalize_name(name)

@@ -3,13 +3,19 @@
 import contextlib
 import io
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Protocol
 
 from tqdm import tqdm
 
 
+class Advance(Protocol):
+    def __call__(self, amount: int, **figures: float) -> None:
+        """Count this much more work as finished, and show these figures beside the bar."""
+
+
 @contextlib.contextmanager
-def progress(name: str, *, total: int, done: int, unit: str) -> Iterator[Callable[[int], None]]:
+def progress(name: str, *, total: int, done: int, unit: str) -> Iterator[Advance]:
     """Yields a function to call with each amount of work that is finished.
 
     A terminal gets a bar with a time estimate. A log gets the same as a line after every tenth.
@@ -25,8 +31,9 @@ def progress(name: str, *, total: int, done: int, unit: str) -> Iterator[Callabl
         smoothing=0,
     )
 
-    def advance(amount: int) -> None:
+    def advance(amount: int, **figures: float) -> None:
         tenths_before = 10 * bar.n // total
+        bar.set_postfix(figures, refresh=False)
         bar.update(amount)
         if not on_terminal and 10 * bar.n // total > tenths_before:
             print(bar.format_meter(**bar.format_dict | {"ncols": 0}), file=sys.stderr, flush=True)

@@ -259,7 +259,7 @@ def trainers_in_process():
         on_pace(0, 1)
         (folder / "train.log").write_text(fairseq("train", *arguments), "utf-8")
 
-    return mock.patch("fairseq_pivot.recipes.run.run_trainer", run_trainer)
+    return mock.patch("fairseq_pivot.recipes.runner.run_trainer", run_trainer)
 
 
 def two_workers(*command):

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from fairseq_pivot.corpus.readers import read_rows
     from fairseq_pivot.formats.model_folder import read_model, write_model
-    from fairseq_pivot.recipes.choice import combine
+    from fairseq_pivot.recipes.combination import combine
 
     if len(args.models) < 2:
         raise UserError("name at least two models")

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from scipy import optimize, special
 
-from fairseq_pivot.corpus.readers import Row
+from fairseq_pivot.corpus.rows import Row
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.model_folder import StoredModel
 from fairseq_pivot.recipes.validation import metric_for, validation_scores

@@ -1,12 +1,13 @@
 """Telling the user how far a stage has come, and how long the whole run will take."""
 
-import io
+import contextlib
 import sys
 from collections.abc import Callable, Sequence
 
 from tqdm import tqdm
 
 from fairseq_pivot.formats.run import Stage
+from fairseq_pivot.progress import Advance, progress
 from fairseq_pivot.recipes.training_log import Figures, log_record
 
 # Told the updates that are done, and the seconds that one takes.
@@ -42,13 +43,14 @@ def _update_cost(stage: Stage) -> float:
     return 4 if stage.flags["connection"] == "likelihood" else 2
 
 
-class StageProgress:
-    """A bar with a time estimate on a terminal; elsewhere, the same as a line every tenth."""
+class StageProgress(contextlib.ExitStack):
+    """Shows a stage's updates and validations as the trainer logs them."""
 
     def __init__(self, name: str, updates: int, on_pace: PaceListener) -> None:
+        super().__init__()
         self._name, self._updates, self._on_pace = name, updates, on_pace
-        self._bar: tqdm | None = None  # made at the first record, to time only this run's updates
-        self._is_terminal = sys.stderr.isatty()
+        self._advance: Advance | None = None
+        self._updates_shown = 0
         print(f"{name}: {updates:,} updates", file=sys.stderr)
 
     def show(self, line: str) -> None:
@@ -58,18 +60,18 @@ class StageProgress:
             return
         if record.split == "valid":
             self._show_validation(record.figures)
-        elif self._bar is None:
-            self._bar = tqdm(
-                desc=self._name,
-                unit="update",
-                total=self._updates,
-                initial=int(record.figures["num_updates"]),
-                file=sys.stderr if self._is_terminal else io.StringIO(),
-                leave=False,
-                smoothing=0,
-            )
         else:
-            self._advance(self._bar, record.figures)
+            self._show_updates(record.figures)
+
+    def _show_updates(self, figures: Figures) -> None:
+        done = int(figures["num_updates"])
+        if self._advance is None:  # the bar starts here, so as to time only this run's updates
+            bar = progress(self._name, total=self._updates, done=done, unit="update")
+            self._advance = self.enter_context(bar)
+        else:
+            self._on_pace(done, 1 / max(figures.get("ups", 0), _SLOWEST_PACE))
+            self._advance(done - self._updates_shown, loss=figures["loss"])
+        self._updates_shown = done
 
     def _show_validation(self, figures: Figures) -> None:
         text = f"{self._name}: update {figures['num_updates']:,.0f}"
@@ -78,16 +80,3 @@ class StageProgress:
             if key in figures:
                 text += f", {label} {figures[key]:.2f}"
         tqdm.write(text, sys.stderr)
-
-    def _advance(self, bar: tqdm, figures: Figures) -> None:
-        done = int(figures["num_updates"])
-        self._on_pace(done, 1 / max(figures.get("ups", 0), _SLOWEST_PACE))
-        is_new_tenth = 10 * done // self._updates > 10 * bar.n // self._updates
-        bar.set_postfix(loss=figures["loss"], refresh=False)
-        bar.update(done - bar.n)
-        if is_new_tenth and not self._is_terminal:
-            print(bar.format_meter(**bar.format_dict | {"ncols": 0}), file=sys.stderr)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()

@@ -1,6 +1,5 @@
 """Running fairseq-train for one stage, and saying why it failed if it does."""
 
-import contextlib
 import re
 import shlex
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.recipes.progress import PaceListener, StageProgress
-from fairseq_pivot.recipes.training_log import LOG, curves  # noqa: F401
+from fairseq_pivot.recipes.training_log import LOG
 
 _CAUSES = {
     "No space left": "the disk is full; make room and run the command again",
@@ -29,7 +28,7 @@ def run_trainer(
     last_lines: deque[str] = deque(maxlen=100)
     with (
         (folder / LOG).open("a", encoding="utf-8", buffering=1) as log,
-        contextlib.closing(StageProgress(folder.name, updates, on_pace)) as progress,
+        StageProgress(folder.name, updates, on_pace) as progress,
         subprocess.Popen(
             command,
             stdin=subprocess.PIPE,

@@ -20,7 +20,7 @@ from fairseq_pivot.recipes import catalogue
 from fairseq_pivot.recipes.choice import choose
 from fairseq_pivot.recipes.planner import Planner, corpus_size, user_legs
 from fairseq_pivot.recipes.resuming import begun_run, claim
-from fairseq_pivot.recipes.run import Runner
+from fairseq_pivot.recipes.runner import Runner
 from fairseq_pivot.recipes.settings import TextSize
 from fairseq_pivot.recipes.workspace import Workspace
 from fairseq_pivot.storage import checksum, locked, new_folder

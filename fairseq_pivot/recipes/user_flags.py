@@ -62,7 +62,7 @@ def unsuited_flags(stage: Stage, *, is_first: bool) -> list[str]:
 
 def refuse_unused(user_flags: Flags, stages: Sequence[Stage]) -> None:
     used = {name for stage in stages for name in stage.flags}
-    if any(stage.start_from for stage in stages):
+    if all(name in user_flags for name in LEG_START_FLAGS):
         used |= {*LEG_START_FLAGS, "freeze_leg"}  # the recipe itself reads these
     for name in user_flags:
         if name not in used and name != "max_epoch":

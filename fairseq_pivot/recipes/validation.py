@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from fairseq_pivot.corpus.readers import Row
+from fairseq_pivot.corpus.rows import Row
 from fairseq_pivot.evaluation.scores import corpus_scores
 from fairseq_pivot.formats.model_folder import StoredModel
 from fairseq_pivot.inference.translator import Translator

@@ -10,7 +10,7 @@ import torch
 
 from fairseq_pivot.corpus.cleaning import kept_and_dropped, usual_ratio
 from fairseq_pivot.corpus.prepared import Prepared
-from fairseq_pivot.corpus.readers import Row
+from fairseq_pivot.corpus.rows import Row
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.model_folder import StoredModel
 from fairseq_pivot.inference.translator import Translator

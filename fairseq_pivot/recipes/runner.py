@@ -16,7 +16,8 @@ from fairseq_pivot.recipes.progress import TimeEstimate
 from fairseq_pivot.recipes.trainer import run_trainer
 from fairseq_pivot.recipes.workspace import Workspace
 from fairseq_pivot.storage import new_folder
-from fairseq_pivot.synthesis.synthesize import SynthesisSettings, synthesize
+from fairseq_pivot.synthesis import SynthesisSettings
+from fairseq_pivot.synthesis.synthesize import synthesize
 from fairseq_pivot.triangle import Direction
 
 
