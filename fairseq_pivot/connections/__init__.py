@@ -1,6 +1,6 @@
 """The connection term R of equation 11, and the registry behind `--connection`."""
 
-from fairseq_pivot.connections import likelihood, soft  # noqa: F401
+from fairseq_pivot.connections import hard, likelihood, soft  # noqa: F401
 from fairseq_pivot.connections.base import (
     Connection,
     Legs,

@@ -66,7 +66,7 @@ class Connection(NamedTuple):
         return self.penalty(update)
 
 
-_CONNECTIONS = {"none": Connection(), "hard": Connection(compares_embeddings=True)}
+_CONNECTIONS = {"none": Connection()}
 
 
 def register_connection(
@@ -98,8 +98,6 @@ def register_tie(name: str, *, compares_embeddings: bool = False) -> Callable[[T
     """
 
     def register(tie: Tie) -> Tie:
-        if name == "hard" and not _CONNECTIONS[name].tie:
-            del _CONNECTIONS[name]
         _add(name, Connection(tie=tie, compares_embeddings=compares_embeddings))
         return tie
 

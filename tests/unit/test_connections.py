@@ -9,10 +9,10 @@ from support import SMALL, dictionary, gradients, random_batch, random_model, st
 from torch.testing import assert_close
 
 from fairseq_pivot.connections import Legs, Update
+from fairseq_pivot.connections.hard import TiedEmbedding
 from fairseq_pivot.connections.likelihood import bridge_loss
 from fairseq_pivot.connections.soft import embedding_distance
 from fairseq_pivot.legs.protocol import Pair, pad
-from fairseq_pivot.plugin.tying import TiedEmbedding
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.text.handover import BySymbol
 from fairseq_pivot.vocabulary import EOS, UNK, id_map, shared_ids
@@ -96,7 +96,7 @@ def test_tied_rows_are_one_parameter_and_load_as_the_mean():
     assert torch.equal(tied.weight[4], second.weight[4])  # "c", which the first leg lacks
     tied(torch.tensor([6, 4])).sum().backward()
     assert first.weight.grad.sum(1).tolist() == [0, 0, 0, 0, 3, 0]
-    assert tied.own.grad.sum() == 3
+    assert tied.unshared.grad.sum() == 3
 
 
 def test_symbols_are_matched_by_name_without_padding_or_fillers():
