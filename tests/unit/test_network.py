@@ -65,7 +65,7 @@ def test_scores_of_shared_sources_equal_stock(shape, dtype):
     attention = stock_outputs(model, source[sources], target)[1] * (target != PAD)[..., None]
     assert_near(scores, [expected, attention], 5e-5)
     found, wanted = (
-        gradients((own * factors).sum(), model) for own in (scores.log_probs, expected)
+        gradients((log_probs * factors).sum(), model) for log_probs in (scores.log_probs, expected)
     )
     assert_near(found, wanted, 1e-4)
 

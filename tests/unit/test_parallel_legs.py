@@ -46,7 +46,7 @@ def test_losses_and_gradients_equal_stock(factor, callers):
     stock = [-stock_scores(model, *pair).sum() for model, pair in zip(models, PAIRS, strict=True)]
     assert callers == [False, False] and torch.get_num_threads() == 2
     assert_close(ours, stock)
-    both = (gradients(factor * sum(own), *models) for own in (ours, stock))
+    both = (gradients(factor * sum(terms), *models) for terms in (ours, stock))
     assert_close(*both, atol=1e-4, rtol=1e-4)
 
 
@@ -55,7 +55,7 @@ def test_a_connection_can_go_on_with_the_same_legs():
     work = [(model.leg(), pair) for model, pair in zip(models, PAIRS, strict=True)]
     total = sum(loss.smoothed for loss in parallel_legs.losses(work, 0))
     total = total + sum(leg.score(*pair).log_probs.sum() for leg, pair in work)  # its negative
-    assert all(own.abs().max() < 1e-4 for own in gradients(total, *models))
+    assert all(gradient.abs().max() < 1e-4 for gradient in gradients(total, *models))
 
 
 def test_dropout_follows_the_seed_and_differs_between_the_legs():

@@ -40,9 +40,11 @@ def assert_equals_stock(models, source, prefix=None, temperature=1.0, **options)
     found = search(translator, source, SearchOptions(nbest=options["beam"], **options), prefix)
     for ours, theirs in zip(found, expected, strict=True):
         assert [h.tokens.tolist() for h in ours] == [h["tokens"].tolist() for h in theirs]
-        for own, other in zip(ours, theirs, strict=True):
-            assert own.score == pytest.approx(other["score"].item(), abs=1e-4)
-            assert own.log_probs == pytest.approx(other["positional_scores"].numpy(), abs=1e-4)
+        for hypothesis, other in zip(ours, theirs, strict=True):
+            assert hypothesis.score == pytest.approx(other["score"].item(), abs=1e-4)
+            assert hypothesis.log_probs == pytest.approx(
+                other["positional_scores"].numpy(), abs=1e-4
+            )
 
 
 @pytest.mark.parametrize(
@@ -72,8 +74,8 @@ def test_blocked_ngrams_never_repeat(size):
     options = SearchOptions(4, 4, max_len_b=9, no_repeat_ngram_size=size)
     found = [
         h.tokens.tolist()
-        for own in search(random_model().leg(), sorted_batch(9, 0), options)
-        for h in own
+        for nbest in search(random_model().leg(), sorted_batch(9, 0), options)
+        for h in nbest
     ]
     n = size or 3
     repeats = [
@@ -104,13 +106,13 @@ def test_a_sentence_is_translated_the_same_in_any_batch():
 def test_pruned_search_reports_true_scores_and_a_tight_margin_is_greedy():
     model, source = random_model(), sorted_batch(8, 4)
     options = SearchOptions(max_len_b=9)
-    found = [own[0] for own in search(model.leg(), source, options.pruned())]
+    found = [nbest[0] for nbest in search(model.leg(), source, options.pruned())]
     totals = stock_scores(model, source, pad([h.tokens for h in found])).sum(1).tolist()
     assert [h.score * len(h.tokens) for h in found] == pytest.approx(totals, abs=1e-4)
     tight, greedy = (
         [
-            own[0].tokens.tolist()
-            for own in search(model.leg(), source, SearchOptions(max_len_b=9, **how))
+            nbest[0].tokens.tolist()
+            for nbest in search(model.leg(), source, SearchOptions(max_len_b=9, **how))
         ]
         for how in ({"margin": 1e-4}, {"beam": 1})
     )
@@ -129,7 +131,7 @@ def test_samples_follow_the_model(limit):
     torch.manual_seed(0)
     options = SearchOptions(50, 50, max_len_b=2, sampling=True, **limit)
     found = search(model.leg(), source.repeat(80, 1), options)
-    counts = collections.Counter(int(h.tokens[0]) for own in found for h in own)
+    counts = collections.Counter(int(h.tokens[0]) for nbest in found for h in nbest)
     assert counts.total() == 4000
     assert [counts[i] / 4000 for i in range(15)] == pytest.approx(
         (probs / probs.sum()).tolist(), abs=0.03
@@ -141,7 +143,9 @@ def test_equation_8_equals_enumeration():
     source = torch.tensor([[5, 7, 6, EOS]])
     words = [0, 3, 4, 5]
     sentences = [
-        np.array([*own, EOS]) for n in (1, 2) for own in itertools.product(words, repeat=n)
+        np.array([*sentence, EOS])
+        for n in (1, 2)
+        for sentence in itertools.product(words, repeat=n)
     ]
     every = pad(sentences)
     prior = stock_scores(first, source.repeat(20, 1), every).sum(1).log_softmax(0)

@@ -38,8 +38,8 @@ class Decoder:
         self._first_hidden = _optional_linear(weights, "encoder_hidden_proj", dtype)
         self._first_cell = _optional_linear(weights, "encoder_cell_proj", dtype)
         self._bottleneck = _optional_linear(weights, "additional_fc", dtype)
-        own_output_layer = _optional_linear(weights, "fc_out", dtype)
-        self.vocabulary = own_output_layer or Linear(self.embedding, dtype)
+        output_layer = _optional_linear(weights, "fc_out", dtype)
+        self.vocabulary = output_layer or Linear(self.embedding, dtype)
 
     def begin(self, encoded: Encoded, sentences: Tensor | None = None) -> tuple[Memory, State]:
         """A row of memory and of state for each of these source sentences, by default for all."""

@@ -26,7 +26,7 @@ def losses(work: Sequence[tuple[Leg, Pair]], smoothing: float) -> list[Loss]:
     lstm_work = [(leg, pair) for leg, pair in work if isinstance(leg, LstmLeg)]
     if len(lstm_work) == len(work) == 2:
         legs = [leg for leg, _ in lstm_work]
-        if not any(leg.target_embedding.is_cpu for leg in legs):
+        if all(leg.target_embedding.is_cuda for leg in legs):
             return LstmLeg.losses_of_two(lstm_work, smoothing)
         if _can_have_a_thread_each(legs):
             return _losses_in_two_threads(lstm_work, smoothing)

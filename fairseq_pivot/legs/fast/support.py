@@ -15,7 +15,8 @@ from torch import Tensor
 def _works(call: Callable[[], object]) -> bool:
     """Whether `call` returns something true, with no sign that torch lacks what it uses."""
     try:
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        # The first caller may be under --amp, which would change the types of the trial.
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             return bool(call())
     except (AttributeError, RuntimeError, TypeError):
         return False
