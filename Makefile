@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo example test test-cuda lint
+.PHONY: install demo example test test-cuda gpu-report gpu-package lint
 
 install: .venv/installed
 
@@ -30,6 +30,13 @@ test: install
 test-cuda: install
 	.venv/bin/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("no GPU found")'
 	.venv/bin/pytest --quiet -m cuda
+
+gpu-report: install
+	.venv/bin/python benchmarks/gpu.py
+
+gpu-package: install
+	rm -rf build/gpu-package
+	bash benchmarks/gpu_package.sh build/gpu-package
 
 lint: install
 	.venv/bin/ruff check .

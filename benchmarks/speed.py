@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 from fairseq.data import Dictionary, data_utils, indexed_dataset
+from random_text import binarise
 from workload import TRAINING, Workload
 
 from fairseq_pivot.legs.fast.precision import product_dtype, search_dtype
@@ -81,24 +82,15 @@ class Benchmark:
         def rate(flags: list[str]) -> float:
             """Target tokens a second over the second half of the run."""
             log = run(
-                *(
-                    "-m",
-                    "fairseq_cli.train",
-                    *flags,
-                    *TRAINING,
-                    "--no-save",
-                    "--log-format",
-                    "json",
-                ),
+                *("-m", "fairseq_cli.train", *flags, *TRAINING),
                 *("--max-update", self.args.updates, "--log-interval", self.args.updates // 2),
-                "--disable-validation",
+                *("--no-save", "--disable-validation", "--log-format", "json"),
             )
             return float(json.loads(re.findall(r"train_inner \| (.*)", log)[-1])["wps"])
 
         stock = [rate([*self.work.stock(leg), *self.work.stock_model()]) for leg in (0, 1)]
-        return 2 / sum(1 / own for own in stock), rate(
-            [*self.work.ours(), "--arch", self.work.arch]
-        )
+        ours = rate([*self.work.ours(), "--arch", self.work.arch])
+        return 2 / sum(1 / leg_rate for leg_rate in stock), ours
 
     def generate(self, batch: int, sentences: int) -> tuple[float, float]:
         """Tokens of both legs a second, by fairseq-generate's own timer."""
@@ -151,13 +143,6 @@ class Benchmark:
         script = Path(__file__).with_name("updates.py")
         outputs = [run(script, *flags, "--system", system) for system in ("stock", "ours")]
         return tuple(float(re.findall(r"(?m)^[\d.]+$", output)[-1]) for output in outputs)
-
-
-def binarise(sentences: list[torch.Tensor], prefix: Path) -> None:
-    builder = indexed_dataset.make_builder(f"{prefix}.bin", "mmap")
-    for sentence in sentences:
-        builder.add_item(sentence)
-    builder.finalize(f"{prefix}.idx")
 
 
 def report(benchmark: Benchmark, row: str, limit: float) -> str:

@@ -23,7 +23,7 @@ TOP_K = 10
 
 
 def trainer_for(flags: list[str]) -> Trainer:
-    args = options.parse_args_and_arch(options.get_training_parser(), [*flags, *TRAINING])
+    args = options.parse_args_and_arch(options.get_training_parser(), [*TRAINING, *flags])
     config = convert_namespace_to_omegaconf(args)
     task = tasks.setup_task(config.task)
     return Trainer(
@@ -31,8 +31,15 @@ def trainer_for(flags: list[str]) -> Trainer:
     )
 
 
+def copy_legs(ours: Trainer, stock: list[Trainer]) -> None:
+    """Give each stock model the weights of our leg."""
+    for trainer, leg in zip(stock, ours.get_model().children(), strict=True):
+        trainer.get_model().load_state_dict(leg.state_dict(), strict=False)
+        trainer._build_optimizer()  # under --fp16 the old one holds a copy of the old weights
+
+
 def stock_log_probs(model: Any, source: Tensor, target: Tensor) -> tuple[Tensor, ...]:
-    """Teacher forcing by fairseq's `LSTMModel`, which wants the longest source first."""
+    """Teacher forcing by a stock model. fairseq's LSTM wants the longest source first."""
     lengths, order = (source != PAD).sum(1).sort(descending=True)
     previous = torch.cat([torch.full_like(target[:, :1], EOS), target[:, :-1]], 1)
     logits, _ = model(source[order], lengths, previous[order])
@@ -53,21 +60,20 @@ def stock_update(trainers: list[Trainer], sample: dict[str, Any]) -> None:
         trainer.zero_grad()
         log_probs, target, _ = stock_log_probs(trainer.model, *sample[name])
         loss, _ = label_smoothed_nll_loss(log_probs.flatten(0, 1), target.flatten(), 0.1, PAD)
-        loss.backward()
+        trainer.optimizer.backward(loss)  # which scales the loss under --fp16
         del log_probs, loss
     if sample["bridge"]:
         lengths, order = (sample["bridge"][0] != PAD).sum(1).sort(descending=True)
         source, target = (side[order] for side in sample["bridge"])
         dictionary = trainers[0].task.target_dictionary
         generator = SequenceGenerator([first], dictionary, TOP_K, max_len_a=2, max_len_b=10)
-        found = generator.generate(
-            [], {"net_input": {"src_tokens": source, "src_lengths": lengths}}
-        )
+        net_input = {"src_tokens": source, "src_lengths": lengths}
+        nbests = generator.generate([], {"net_input": net_input})
         first.train()
-        pivots = collate_tokens([h["tokens"] for own in found for h in own], PAD)
+        pivots = collate_tokens([pivot["tokens"] for nbest in nbests for pivot in nbest], PAD)
         joint = stock_scores(first, source.repeat_interleave(TOP_K, 0), pivots)
         joint = joint + stock_scores(second, pivots, target.repeat_interleave(TOP_K, 0))
-        joint.view(-1, TOP_K).logsumexp(1).sum().neg().backward()
+        trainers[0].optimizer.backward(-joint.view(-1, TOP_K).logsumexp(1).sum())
     for trainer in trainers:
         trainer.optimizer.multiply_grads(1e-3)
         trainer.optimizer.clip_grad_norm(1.0)
@@ -85,8 +91,7 @@ def updater(work: Workload, args: argparse.Namespace, connection: str) -> tuple[
     if args.system == "ours":
         return lambda sample: ours.train_step([sample]), samples
     trainers = [trainer_for([*work.stock(leg), *work.stock_model()]) for leg in (0, 1)]
-    for trainer, leg in zip(trainers, ours.model.children(), strict=True):
-        trainer.model.load_state_dict(leg.state_dict(), strict=False)
+    copy_legs(ours, trainers)
     return lambda sample: stock_update(trainers, sample), samples
 
 

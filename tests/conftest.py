@@ -4,8 +4,10 @@ import os
 import pickle
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import omegaconf
+import pretend_cuda
 import pytest
 import torch
 from omegaconf import DictConfig, ValueNode
@@ -46,22 +48,33 @@ if omegaconf.__version__.startswith("2.0."):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-            item.add_marker(pytest.mark.skip(reason="no GPU"))
+        if not item.get_closest_marker("cuda"):
+            continue
+        if not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="no GPU; see tests/cuda/test_pretend_gpu.py"))
+        elif pretend_cuda.is_active() and item.path.parent.name == "system":
+            item.add_marker(pytest.mark.skip(reason="learning takes minutes on the pretend GPU"))
 
 
 @pytest.fixture(scope="session")
-def once(tmp_path_factory):
+def once_folder(tmp_path_factory):
+    """One folder for all of pytest's workers, and for the run on the pretend GPU."""
+    if given := os.environ.get("PIVOT_TESTS_ONCE_FOLDER"):
+        return Path(given)
+    folder = tmp_path_factory.getbasetemp()
+    return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+
+@pytest.fixture(scope="session")
+def once(once_folder):
     """`once(name, make)` gives `make(folder)`, run by whichever of pytest's workers asks first."""
-    root = tmp_path_factory.getbasetemp()
-    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
 
     def shared(name, make):
-        with (root / f"{name}.result").open("ab+") as file:
+        with (once_folder / f"{name}.result").open("ab+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if not file.seek(0, os.SEEK_END):
-                (root / name).mkdir()
-                pickle.dump(make(root / name), file)
+                (once_folder / name).mkdir()
+                pickle.dump(make(once_folder / name), file)
             file.seek(0)
             return pickle.load(file)
 
