@@ -5,6 +5,7 @@ import gzip
 import json
 import lzma
 import math
+import multiprocessing
 import pickle
 import random
 import shutil
@@ -228,6 +229,16 @@ def test_an_item_that_is_not_text_is_refused(translator, missing):
 
 def test_a_model_can_be_pickled(translator):
     assert pickle.loads(pickle.dumps(translator)).translate([LINE]) == translator.translate([LINE])
+
+
+def test_a_model_that_has_been_used_works_in_a_forked_process(translator):
+    expected, context = translator.translate([LINE]), multiprocessing.get_context("fork")
+    answers = context.SimpleQueue()
+    child = context.Process(target=lambda: answers.put(translator.translate([LINE])), daemon=True)
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
+    assert answers.get() == expected
 
 
 @pytest.mark.parametrize("name", ["es-en.safetensors", "dict.fr.txt", "spm.es.model", "model.json"])

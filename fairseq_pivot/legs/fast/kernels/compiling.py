@@ -6,6 +6,9 @@ Numba's cache notices edits only in a loop's own file. After one here or in `sca
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from types import FunctionType
+from typing import Any
 
 from numba import njit
 from numba.core.compiler import Compiler
@@ -26,9 +29,22 @@ class _DisjointArguments(Compiler):
 
 def loop(function: Callable[..., None]) -> Callable[..., None]:
     """Compile on first use, with `prange` spread over the threads."""
+    return _compiled(function, parallel=True)
+
+
+@cache
+def serial(parallel_loop: Any) -> Callable[..., None]:
+    """The same loop for one thread. Numba's cache tells the two apart only by their names."""
+    function = parallel_loop.py_func
+    twin = FunctionType(function.__code__, function.__globals__, function.__name__)
+    twin.__qualname__ = f"{function.__qualname__}_serial"
+    return _compiled(twin, parallel=False)
+
+
+def _compiled(function: Callable[..., None], *, parallel: bool) -> Callable[..., None]:
     compiled = njit(
         function,
-        parallel=True,
+        parallel=parallel,
         nogil=True,
         fastmath=_FAST_MATH,
         error_model="numpy",

@@ -1,11 +1,14 @@
 """Running Numba's loops on the threads that torch has been given."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable
 
 import numba
 import torch
+
+from fairseq_pivot.legs.fast.kernels.compiling import serial
 
 
 def threading_layers(platform: str) -> list[str]:
@@ -29,9 +32,22 @@ class _Caller(threading.local):
 
 
 _caller = _Caller()
+_is_forked = threading.Event()
+
+
+def _keep_to_one_thread() -> None:
+    """OpenMP's threads do not survive a fork: torch would wait for them, and Numba aborts."""
+    _is_forked.set()
+    torch.set_num_threads(1)
+
+
+os.register_at_fork(after_in_child=_keep_to_one_thread)
 
 
 def run(loop: Callable[..., None], *arguments: object) -> None:
+    if _is_forked.is_set():
+        serial(loop)(*arguments)
+        return
     _match_torch()
     if _caller.must_take_turns:
         with _WORKQUEUE_LOCK:
