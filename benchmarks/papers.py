@@ -43,11 +43,11 @@ class Experiments:
         starts = "--source-pivot-checkpoint", stage, "--pivot-target-checkpoint", stage
         run = self.train(name, "--recipe", recipe, *starts, *flags, data=data)
         # The run itself exports the legs that it started from if they validate better.
-        return run / "training/candidates" / ("likelihood" if recipe == "likelihood" else "cascade")
+        return run / "training/candidates" / ("likelihood" if "likelihood" in recipe else "cascade")
 
     def equally_long(self, name: str, recipe: str, data: Path | None = None) -> Path:
         """Continue for as many updates as the likelihood recipe chose for the whole bridge."""
-        run = self.continued("likelihood", "likelihood").parent.parent
+        run = self.continued("likelihood", "online-likelihood").parent.parent
         updates = read_run(run).plan.stages[-1].updates
         return self.continued(name, recipe, "--max-update", updates, data=data)
 
@@ -55,13 +55,13 @@ class Experiments:
         return {
             "Independent, continued (control)": self.equally_long("control", "independent"),
             **{recipe.title(): self.legs(recipe) for recipe in ("independent", "hard", "soft")},
-            "Likelihood": self.continued("likelihood", "likelihood"),
+            "Likelihood": self.continued("likelihood", "online-likelihood"),
         }
 
     def cheng33(self) -> Rows:
         return {
-            "Top k": self.continued("likelihood", "likelihood"),
-            "Sampling": self.continued("sampling", "likelihood", "--pivot-sampling"),
+            "Top k": self.continued("likelihood", "online-likelihood"),
+            "Sampling": self.continued("sampling", "online-likelihood", "--pivot-sampling"),
         }
 
     def cheng6(self) -> Rows:
@@ -78,7 +78,7 @@ class Experiments:
                 (self.out / f"part.{language}").write_text("\n".join(lines), "utf-8")
             words = *preparing(self.text, self.langs), "--bridge", self.out / "part"
             data = self.make(f"data{len(lines)}", *words, "--like", self.legs())
-            run = self.equally_long(f"likelihood{len(lines)}", "likelihood", data)
+            run = self.equally_long(f"likelihood{len(lines)}", "online-likelihood", data)
             rows[f"{len(lines):,} bridge pairs"] = run
         return rows
 

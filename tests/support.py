@@ -37,7 +37,6 @@ SMALL = Lstm(
     decoder_layers=1,
     decoder_out_embed_dim=8,
 )
-Lstm._replace = Lstm.with_flags  # as some tests still call it
 
 PLUGIN = ["--user-dir", "fairseq_pivot", "--task", "pivot_joint"]
 JOINT = [*PLUGIN, "-s", "xx", "--pivot-lang", "zz", "-t", "yy"]
@@ -142,6 +141,7 @@ def fairseq(command, *args, stdin=None):
     if command == "generate":  # forking a loader takes longer than these runs do
         args = *args, "--num-workers", 0
     handler, root = logging.StreamHandler(output), logging.getLogger()
+    handler.setFormatter(logging.Formatter("| %(name)s | %(message)s"))  # the end of fairseq's own
     vars(checkpoint_utils.save_checkpoint).pop("best", None)
     vars(should_stop_early).clear()
     with (

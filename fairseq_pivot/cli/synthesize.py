@@ -1,4 +1,4 @@
-"""Make source-target pairs by translating one side of a corpus. Run again, it continues."""
+"""Make the side that a corpus lacks, by translating another. Run again, it continues."""
 
 import argparse
 from pathlib import Path
@@ -15,8 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--method",
         choices=METHODS,
         required=True,
-        help="translate pivot text into the source or the target, or target text into the source",
+        help="source, target: translate pivot text into that language; non-pivot: translate "
+        "target text into the source; pivot: find the pivot of each bridge pair",
     )
+    add("--proposer", type=Path, metavar="MODEL", help="a target-pivot model for --method pivot")
     add("--out", type=Path, required=True, metavar="PREFIX", help="one file for each language")
     add(
         "--sample",
@@ -47,7 +49,13 @@ def run(args: argparse.Namespace) -> None:
         precision=args.precision,
     )
     summary = synthesize(
-        model, data, settings, args.out, drop_worst=args.drop_worst, device=args.device
+        model,
+        data,
+        settings,
+        args.out,
+        proposer=read_model(args.proposer) if args.proposer else None,
+        drop_worst=args.drop_worst,
+        device=args.device,
     )
     print(summary)
     print("wrote", ", ".join(f"{args.out}.{language}" for language in data.languages))

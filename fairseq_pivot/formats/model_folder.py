@@ -37,6 +37,7 @@ class ModelManifest(Manifest):
     routes: Annotated[list[RouteEntry], Meta(min_length=1)]
     longest: Annotated[int, Meta(ge=1)]
     copies: bool
+    end_penalty: float = 0
 
     def __post_init__(self) -> None:
         if sum(route.legs for route in self.routes) != len(self.legs):
@@ -64,6 +65,7 @@ class StoredModel(NamedTuple):
     words: Path | None  # the counts of the training text
     copies: bool  # whether it was taught to pass an unknown word through
     weights: Sequence[float] = (1.0,)  # of each route
+    end_penalty: float = 0  # nats that the search takes off the end of a target sentence
 
     @property
     def legs(self) -> list[StoredLeg]:
@@ -77,7 +79,9 @@ class StoredModel(NamedTuple):
 
     def between(self, source: str, target: str) -> "StoredModel | None":
         """The whole model or one of its legs, whichever translates in this direction."""
-        single_legs = [self._replace(routes=[[leg]], weights=[1]) for leg in self.legs]
+        single_legs = [
+            self._replace(routes=[[leg]], weights=[1], end_penalty=0) for leg in self.legs
+        ]
         for model in (self, *single_legs):
             if (model.languages[0], model.languages[-1]) == (source, target):
                 return model
@@ -97,7 +101,13 @@ def write_model(folder: Path, model: StoredModel, curves: Any) -> None:
         RouteEntry(legs=len(route), weight=float(weight))
         for route, weight in zip(model.routes, model.weights, strict=True)
     ]
-    manifest = ModelManifest(legs=legs, routes=routes, longest=model.longest, copies=model.copies)
+    manifest = ModelManifest(
+        legs=legs,
+        routes=routes,
+        longest=model.longest,
+        copies=model.copies,
+        end_penalty=model.end_penalty,
+    )
     MODEL_FOLDER.write(folder, manifest, writer.written_files())
 
 
@@ -114,4 +124,5 @@ def read_model(folder: Path) -> StoredModel:
         words=folder / WORD_COUNTS if WORD_COUNTS in manifest.files else None,
         copies=manifest.copies,
         weights=[route.weight for route in manifest.routes],
+        end_penalty=manifest.end_penalty,
     )

@@ -47,6 +47,10 @@ class PreparedManifest(Manifest):
     limits: CleaningLimits = CleaningLimits()  # noqa: RUF009
     like: VocabularyOrigin | None = None
 
+    def has_own_dictionaries(self, corpus: Direction) -> bool:
+        """Such a corpus lies in a subfolder that is named for its direction."""
+        return f"{corpus}/dict.{corpus.source}.txt" in self.files
+
 
 PREPARED_DATA = FolderFormat(
     manifest_name="prepared.json",
@@ -71,8 +75,9 @@ def read_unchecked(folder: Path) -> PreparedManifest:
 
 def corpus_folder(data: Path, languages: Sequence[str]) -> Path:
     """Where a corpus lies: one whose dictionaries are its own has a subfolder `A-B`."""
-    listed = read_unchecked(data).files if PREPARED_DATA.is_in(data) else {}
-    for source, target in (languages, languages[::-1]):
-        if f"{source}-{target}/dict.{source}.txt" in listed:
-            return data / f"{source}-{target}"
+    if PREPARED_DATA.is_in(data):
+        manifest, direction = read_unchecked(data), Direction(*languages)
+        for stored_direction in (direction, direction.reversed()):
+            if manifest.has_own_dictionaries(stored_direction):
+                return data / str(stored_direction)
     return data

@@ -19,7 +19,9 @@ class Synthetic:
     """Pairs that one model makes for another to train on."""
 
     method: str  # as in `fairseq-pivot synthesize`
-    teacher: str  # the stage that translates
+    teacher: str  # the stage that translates; for the method "pivot", that of the first leg
+    second_leg: str | None = None  # these two serve only that method
+    proposer: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ from fairseq_pivot.legs.protocol import pad
 from fairseq_pivot.search.cascade import Route
 from fairseq_pivot.search.chain import Chain
 from fairseq_pivot.search.combination import Combination
+from fairseq_pivot.search.end_penalty import WithEndPenalty
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.text.handover import handover
 from fairseq_pivot.text.spans import LETTER, SPANS, MaskedText, find_spans
@@ -53,7 +54,7 @@ class Engine:
         self._pivot = first.target.codec() if first is not last else None
         self._device, self._is_exact = device, precision == "float32"
         self._longest, self._was_taught_to_copy = model.longest, model.copies
-        chains = [_chain(route, device, precision) for route in model.routes]
+        chains = [_chain(route, device, precision, model.end_penalty) for route in model.routes]
         self._chain = Combination(chains, model.weights) if len(chains) > 1 else chains[0]
 
     def read(self, sentence: MaskedText) -> Iterator[Cut]:
@@ -156,8 +157,12 @@ class Engine:
 
 
 @torch.no_grad()
-def _chain(route: Sequence[StoredLeg], device: torch.device, precision: str) -> Chain:
+def _chain(
+    route: Sequence[StoredLeg], device: torch.device, precision: str, end_penalty: float
+) -> Chain:
     legs = [leg.network(device, precision) for leg in route]
+    if end_penalty:
+        legs[-1] = WithEndPenalty(legs[-1], end_penalty)
     if len(legs) == 1:
         return Chain(legs, None)
     return Chain(legs, handover(route[0].target.codec(), route[1].source.codec()))

@@ -41,7 +41,7 @@ class Translator:
         keep_freed_memory()
         self.languages = model.languages
         self._arguments = model, device, precision
-        self._engine = Engine(model, _available_device(device), precision)
+        self._engine = Engine(model, available_device(device), precision)
         source, target = self._engine.source, self._engine.target
         lexicon = _lexicon(model, source)
         self._segmenter = Segmenter(
@@ -128,7 +128,7 @@ def _lexicon(model: StoredModel, codec: Codec) -> Lexicon:
     )
 
 
-def _available_device(name: str | None) -> torch.device:
+def available_device(name: str | None) -> torch.device:
     default = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         return torch.empty(0, device=name or default).device

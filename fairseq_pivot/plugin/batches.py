@@ -45,7 +45,8 @@ class Batcher(NamedTuple):
         lengths = [
             sizes[indices] for sizes in (pairs.tgt_sizes, pairs.src_sizes) if sizes is not None
         ]
-        indices = indices[np.lexsort(lengths)]  # by the source's length, then by the target's
+        # The budget counts the longer side, so sorting by that first fills the batches.
+        indices = indices[np.lexsort([*lengths, np.maximum.reduce(lengths)])]
         tokens = np.minimum(pairs.num_tokens_vec(indices), budget.max_tokens or np.inf)
         return data_utils.batch_by_size(
             indices,

@@ -13,9 +13,10 @@ from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.checkpoint import HALVES, Half, encode_architectures, has_symbols
 from fairseq_pivot.legs.architecture import Architecture, Flags, load_weights, without_marks
 from fairseq_pivot.plugin import architectures
-from fairseq_pivot.plugin.corpora import DIRECT, LEGS, Corpora, JointCorpora, Side
+from fairseq_pivot.plugin.corpora import DIRECT, LEGS, Corpora, JointCorpora
 from fairseq_pivot.plugin.model import DirectModel, PivotModel, leg_model_for, refuse_other_starts
 from fairseq_pivot.plugin.shapes import PRESETS, apply_preset, flag_name, size_flags
+from fairseq_pivot.plugin.sides import Side
 from fairseq_pivot.plugin.trained import Checkpoint, TrainedLeg, implied_languages
 
 logger = logging.getLogger(__name__)

@@ -121,6 +121,8 @@ class Corpora:
         return parts
 
     def _read_synthetic(self, real: Side, folder: Path) -> list[LanguagePairDataset]:
+        if (folder / str(real.languages)).is_dir():  # the legs' pivot dictionaries may differ
+            folder /= str(real.languages)
         side = real._replace(folder=folder)
         pairs = side.read("train", self._config, combine=True)
         if pairs is not None:

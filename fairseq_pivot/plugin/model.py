@@ -14,16 +14,16 @@ from fairseq.models import (
 from fairseq.tasks import FairseqTask
 from omegaconf import open_dict
 
-from fairseq_pivot.connections import hard  # noqa: F401
 from fairseq_pivot.connections.base import Connection, Legs
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.legs.architecture import Architecture
 from fairseq_pivot.legs.registry import register_kind
 from fairseq_pivot.plugin import architectures
-from fairseq_pivot.plugin.corpora import JointCorpora, Side
+from fairseq_pivot.plugin.corpora import JointCorpora
 from fairseq_pivot.plugin.leg_model import LegModel
 from fairseq_pivot.plugin.model_config import ModelConfig
 from fairseq_pivot.plugin.shapes import PRESETS, apply_preset, flag_name
+from fairseq_pivot.plugin.sides import Side
 from fairseq_pivot.vocabulary import shared_ids
 
 Result = TypeVar("Result")

@@ -71,6 +71,8 @@ def _parse_args_and_arch(
     flags = result[0] if isinstance(result, tuple) else result  # `parse_known` adds the rest
     if is_training:
         best_metric.apply_to_flags(flags, parser)
+        if flags.optimizer == "pivot_muon":  # --fp16 would join all matrices into one vector
+            flags.fp16_no_flatten_grads = True
     if ":" in flags.data:  # to look for validation sets, fairseq would split the name there
         flags.ignore_unused_valid_subsets = True
     if getattr(flags, "replace_unk", None) == "@@ ":

@@ -25,6 +25,7 @@ _FIXED_FLAGS = {
     "--target-lang": ("task", "target_lang"),
     "--freeze-leg": ("task", "freeze_leg"),
     "--arch": ("model", "_name"),
+    "--pivot-plain-forward": ("model", "pivot_plain_forward"),
     "--connection": ("criterion", "connection"),
     "--connection-weight": ("criterion", "connection_weight"),
     "--pivot-sampling": ("criterion", "pivot_sampling"),

@@ -14,7 +14,7 @@ from fairseq.models import BaseFairseqModel
 from fairseq.tasks import register_task
 
 from fairseq_pivot.errors import UserError, is_out_of_memory
-from fairseq_pivot.plugin import building, optimizer_step
+from fairseq_pivot.plugin import building, muon, optimizer_step
 from fairseq_pivot.plugin.batches import (
     Batcher,
     Budget,
@@ -154,8 +154,12 @@ class TrainingTask(DecodingTask):
         if from_checkpoint:
             return building.stored_model(cfg, self.corpora, precision)
         if isinstance(self.corpora, JointCorpora):
-            return building.new_joint(cfg, self.corpora, precision, self._frozen_leg)
-        return building.new_direct(cfg, self.corpora.side(DIRECT), self.cfg.pivot_lang, precision)
+            model = building.new_joint(cfg, self.corpora, precision, self._frozen_leg)
+        else:
+            side = self.corpora.side(DIRECT)
+            model = building.new_direct(cfg, side, self.cfg.pivot_lang, precision)
+        muon.mark_hidden_matrices(model)
+        return model
 
     def build_criterion(self, cfg: Any) -> PivotCriterion:
         if cfg._name != self.name:

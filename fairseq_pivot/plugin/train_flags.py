@@ -21,7 +21,7 @@ def parse_flags(words: Sequence[str]) -> Flags:
     parser.error = _refuse
     # This call adds the flags of the task, the model, the optimizer and the schedule.
     context = ["--task", "pivot_joint", "--eval-bleu"]
-    context += ["--optimizer", "adam", "--lr-scheduler", "polynomial_decay"]
+    context += ["--optimizer", "pivot_muon", "--lr-scheduler", "polynomial_decay"]
     options.parse_args_and_arch(parser, ["DATA", *context, *words])
 
     actions = {action.dest: action for action in parser._actions if action.option_strings}

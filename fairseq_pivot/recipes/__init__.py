@@ -1,3 +1,3 @@
 """`fairseq-pivot train`. Start with `catalogue.py`, which has a function for each recipe."""
 
-RECIPE_NAMES = ("best", "direct", "independent", "hard", "soft", "likelihood")
+RECIPE_NAMES = ("best", "direct", "independent", "hard", "soft", "likelihood", "online-likelihood")

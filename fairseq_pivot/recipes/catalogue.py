@@ -1,7 +1,7 @@
-"""The recipes. Each reads as its table in docs/train.md: its stages, then its candidates.
+"""The recipes. Each reads as its table in docs/train.md: its stages, and their candidates.
 
-`updates(size, share)` is that share of the updates that a new model needs on so much text, and
-`rate` is a share of the peak learning rate.
+`plan.updates(size, share)` is that share of the updates that a new model needs on so much text,
+and `rate` is a share of the peak learning rate.
 """
 
 from collections.abc import Callable
@@ -15,33 +15,15 @@ from fairseq_pivot.triangle import Direction
 
 
 def best(plan: Planner) -> None:
-    """Improve the cascade, then teach a direct model with it."""
+    """The direct recipe, except that the cascade competes too, and is combined with the result."""
     legs = _trained_legs(plan)
     plan.add_candidate("cascade", *legs)
-    back_translations = _back_translations(plan, legs)
-    first_leg_text: tuple[Synthetic, ...] = ()
-    if plan.user_flags.get("freeze_leg") != "source-pivot":
-        first_leg_text = (back_translations,)
-        first_leg = plan.train_translator(
-            name="back-translated",
-            direction=plan.languages.source_pivot,
-            encoder_from=legs.source_pivot,
-            decoder_from=legs.source_pivot,
-            synthetic=first_leg_text,
-            updates=plan.updates(plan.both_legs_size, share=plan.resampling_factor / 2),
-            rate=2 / 3,
-        )
-        legs = legs._replace(source_pivot=first_leg)
-        plan.add_candidate("back-translated", *legs)
-    if plan.has_bridge:
-        legs = _likelihood_stage(plan, legs, synthetic=first_leg_text)
-    _direct_stages(plan, legs, back_translations)
+    _direct_stages(plan, legs)
 
 
 def direct(plan: Planner) -> None:
     """One source–target model, on both corpora with their missing side translated."""
-    legs = _trained_legs(plan)
-    _direct_stages(plan, legs, _back_translations(plan, legs))
+    _direct_stages(plan, _trained_legs(plan))
 
 
 def connected(plan: Planner, *, connection: str) -> None:
@@ -51,8 +33,7 @@ def connected(plan: Planner, *, connection: str) -> None:
             name="legs",
             connection=connection,
             start_from=plan.user_legs,
-            updates=plan.asked_updates or plan.updates(plan.larger_leg_size, share=1 / 8),
-            rate=ADJUSTING_RATE,
+            updates=plan.asked_updates or plan.updates(plan.larger_leg_size, share=1 / 2),
         )
     else:
         legs = plan.train_legs(
@@ -62,12 +43,45 @@ def connected(plan: Planner, *, connection: str) -> None:
 
 
 def likelihood(plan: Planner) -> None:
-    """Independent legs, then both together on the bridge."""
-    if not plan.has_bridge:
-        raise UserError("--recipe likelihood needs source-target pairs: prepare with --bridge")
-    legs = _trained_legs(plan)
-    plan.add_candidate("cascade", *legs)
-    _likelihood_stage(plan, legs, updates=plan.asked_updates if plan.user_legs else None)
+    """Equation 15 by one round of hard EM: find each bridge pair's pivot, then train on it."""
+    legs = _legs_for_the_bridge(plan)
+    proposer = None
+    if plan.legs_share_pivot_vocabulary:
+        proposer = plan.train_translator(
+            name="proposer",
+            direction=plan.languages.pivot_target.reversed(),
+            decoder_from=None if plan.has_user_leg else legs.source_pivot,
+            updates=plan.updates(plan.size_of("pivot_target"), share=2 / 3),
+        )
+    pivots = Synthetic(
+        method="pivot", teacher=legs.source_pivot, second_leg=legs.pivot_target, proposer=proposer
+    )
+    usual_updates = plan.updates(plan.larger_leg_size + plan.size_of("bridge"), share=2 / 3)
+    legs = plan.train_legs(
+        name="likelihood",
+        start_from=legs,
+        synthetic=(pivots,),
+        updates=plan.asked_updates if plan.user_legs and plan.asked_updates else usual_updates,
+    )
+    plan.add_candidate("likelihood", *legs)
+
+
+def online_likelihood(plan: Planner) -> None:
+    """Equation 15 as the paper trains it, with a search for pivots in every update."""
+    legs = _legs_for_the_bridge(plan)
+    # A pass and a half over the bridge, whose batches are a quarter of the usual size.
+    wanted = 6 * plan.updates_in_a_pass(plan.size_of("bridge"))
+    fewest = plan.updates(plan.larger_leg_size, share=1 / 8)
+    most = plan.updates(plan.larger_leg_size, share=1 / 2)
+    usual_updates = max(fewest, min(wanted, most))
+    legs = plan.train_legs(
+        name="likelihood",
+        connection="likelihood",
+        start_from=legs,
+        updates=plan.asked_updates if plan.user_legs and plan.asked_updates else usual_updates,
+        rate=ADJUSTING_RATE,
+    )
+    plan.add_candidate("likelihood", *legs)
 
 
 def one_direction(plan: Planner, *, direction: Direction, size: TextSize, fine_tune: bool) -> None:
@@ -87,6 +101,7 @@ RECIPES: dict[str, Callable[[Planner], None]] = {
     "hard": partial(connected, connection="hard"),
     "soft": partial(connected, connection="soft"),
     "likelihood": likelihood,
+    "online-likelihood": online_likelihood,
 }
 
 
@@ -97,52 +112,33 @@ def _trained_legs(plan: Planner) -> LegStages:
     )
 
 
-def _back_translations(plan: Planner, legs: LegStages) -> Synthetic:
-    """Source text for the pivot–target corpus, from a pivot→source model (Huck and Ney)."""
+def _legs_for_the_bridge(plan: Planner) -> LegStages:
+    if not plan.has_bridge:
+        raise UserError("this recipe needs source-target pairs: prepare with --bridge")
+    legs = _trained_legs(plan)
+    plan.add_candidate("cascade", *legs)
+    return legs
+
+
+def _direct_stages(plan: Planner, legs: LegStages) -> None:
+    """Huck and Ney's back-translated source text, and the second leg's target text beside it."""
     reverse = plan.train_translator(
         name="reverse",
         direction=plan.languages.source_pivot.reversed(),
         encoder_from=None if plan.has_user_leg else legs.pivot_target,
-        updates=plan.updates(plan.size_of("source_pivot"), share=3 / 4),
+        updates=plan.updates(plan.size_of("source_pivot"), share=2 / 3),
     )
-    return Synthetic(method="source", teacher=reverse)
-
-
-def _likelihood_stage(
-    plan: Planner,
-    legs: LegStages,
-    *,
-    synthetic: tuple[Synthetic, ...] = (),
-    updates: int | None = None,
-) -> LegStages:
-    # A pass and a half over the bridge, whose batches are a quarter of the usual size.
-    wanted = 6 * plan.updates_in_a_pass(plan.size_of("bridge"))
-    fewest = plan.updates(plan.larger_leg_size, share=1 / 24)
-    most = plan.updates(plan.larger_leg_size, share=1 / 8)
-    legs = plan.train_legs(
-        name="likelihood",
-        connection="likelihood",
-        start_from=legs,
-        synthetic=synthetic,
-        updates=updates or max(fewest, min(wanted, most)),
-        rate=ADJUSTING_RATE,
-    )
-    plan.add_candidate("likelihood", *legs)
-    return legs
-
-
-def _direct_stages(plan: Planner, legs: LegStages, back_translations: Synthetic) -> None:
     size = plan.both_legs_size + plan.size_of("bridge")
-    # Trained halves need less time and a lower rate than a new model does.
-    share = 2 / 3 if plan.halves_fit else 1
     translator = plan.train_translator(
         name="direct",
         direction=plan.languages.source_target,
         encoder_from=legs.source_pivot if plan.halves_fit else None,
         decoder_from=legs.pivot_target if plan.halves_fit else None,
-        synthetic=(back_translations, Synthetic(method="target", teacher=legs.pivot_target)),
-        updates=plan.updates(size, share=plan.resampling_factor * share),
-        rate=share,
+        synthetic=(
+            Synthetic(method="source", teacher=reverse),
+            Synthetic(method="target", teacher=legs.pivot_target),
+        ),
+        updates=plan.updates(size),
     )
     plan.add_candidate("direct", translator)
     _fine_tuning_stage(plan, translator, plan.languages.source_target, size)

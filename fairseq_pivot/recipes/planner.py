@@ -8,12 +8,21 @@ from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.prepared_data import PreparedManifest
 from fairseq_pivot.formats.run import Plan, Stage, Synthetic
 from fairseq_pivot.plugin.train_flags import Flags
-from fairseq_pivot.recipes.settings import LEG_START_FLAGS, Settings, TextSize, checkpoint_flags
+from fairseq_pivot.recipes.settings import (
+    LEG_START_FLAGS,
+    START_FLAGS,
+    Settings,
+    TextSize,
+    checkpoint_flags,
+)
 from fairseq_pivot.recipes.user_flags import check_user_flags, refuse_unused, unsuited_flags
 from fairseq_pivot.triangle import CorpusName, Direction
 
 START = "start"  # the candidate that is the user's own model, before any training
-ADJUSTING_RATE = 1 / 6  # of the peak rate: for a finished model, or one trained elsewhere
+ADJUSTING_RATE = 1 / 20  # of the peak rate: it changes a finished model without undoing it
+# A leg with more weights has probably seen far more text than this project has, and at the usual
+# rate it would forget that.
+_SMALL_LEG = 10_000_000
 
 
 class LegStages(NamedTuple):
@@ -21,6 +30,11 @@ class LegStages(NamedTuple):
 
     source_pivot: str
     pivot_target: str
+
+
+class UserLegFacts(NamedTuple):
+    halves_fit: bool  # whether the first leg's encoder suits the second leg's decoder
+    most_weights: int  # in either leg
 
 
 def corpus_size(manifest: PreparedManifest, corpus: CorpusName) -> TextSize:
@@ -40,7 +54,6 @@ class Planner:
     """Collects a recipe's stages and candidates.
 
     `size` is the text that the settings are chosen for: by default, the larger leg's.
-    `user_halves_fit` says whether the encoder of the user's first leg suits their second's decoder.
     """
 
     def __init__(
@@ -50,13 +63,17 @@ class Planner:
         *,
         gpus: int,
         size: TextSize | None = None,
-        user_halves_fit: bool = False,
+        user_leg_facts: UserLegFacts | None = None,
     ) -> None:
         self._manifest, self.languages = manifest, manifest.languages
         self.user_flags = check_user_flags(user_flags)
         self.user_legs = user_legs(user_flags)
         self.has_user_leg = any(flag in user_flags for flag in LEG_START_FLAGS)
-        self.halves_fit = user_halves_fit or not self.has_user_leg
+        self.halves_fit = user_leg_facts.halves_fit if user_leg_facts else not self.has_user_leg
+        self._only_adjusts = user_leg_facts is not None and user_leg_facts.most_weights > _SMALL_LEG
+        self.legs_share_pivot_vocabulary = not manifest.has_own_dictionaries(
+            self.languages.pivot_target
+        )
         self.has_bridge = "bridge" in manifest.train
 
         first, second = self.size_of("source_pivot"), self.size_of("pivot_target")
@@ -67,18 +84,22 @@ class Planner:
         self._settings = Settings(
             size or self.larger_leg_size,
             gpus=gpus,
-            has_subwords=manifest.subwords,
+            may_cut_subwords=manifest.subwords and not self._has_unknown_start(user_leg_facts),
             user_flags=self.user_flags,
         )
         self.updates = self._settings.updates
         self.updates_in_a_pass = self._settings.updates_in_a_pass
         self.asked_updates = self._settings.asked_updates
-        # Text that is cut anew in every pass bears twice as many passes.
-        self.resampling_factor = 2 if self._settings.uses_subword_dropout else 1
 
         self._stages: list[Stage] = []
         self._candidates: dict[str, list[str]] = {}
         self._first_rate = 1.0
+
+    def _has_unknown_start(self, user_leg_facts: UserLegFacts | None) -> bool:
+        """Whether the run starts from a model that may have no time to learn other cuts."""
+        if user_leg_facts:
+            return self._only_adjusts
+        return any(flag in self.user_flags for flag in START_FLAGS)
 
     def size_of(self, corpus: CorpusName) -> TextSize:
         return corpus_size(self._manifest, corpus)
@@ -121,8 +142,6 @@ class Planner:
         }
         halves = {"encoder_checkpoint": encoder_from, "decoder_checkpoint": decoder_from}
         starts = {flag: stage for flag, stage in halves.items() if stage}
-        if starts and self.user_legs:
-            rate = min(rate, ADJUSTING_RATE)
         stage = Stage(name=name, flags=flags, start_from=starts, synthetic=synthetic)
         has_validation_text = self._manifest.valid[self.languages.corpus_for(direction)] > 0
         self._add(stage, updates=updates, rate=rate, validate=has_validation_text)
@@ -147,15 +166,17 @@ class Planner:
     def _add(self, stage: Stage, *, updates: int, rate: float, validate: bool) -> None:
         if any(earlier.name == stage.name for earlier in self._stages):
             raise UserError(f"the recipe has two stages named {stage.name}")
+        if stage.start_from and self._only_adjusts:
+            rate = min(rate, ADJUSTING_RATE)
         if not self._stages:
             self._first_rate = rate
         defaults = stage.flags | checkpoint_flags(
             updates=updates,
-            checks=2 if stage.start_from else 5,
+            checks=2 if stage.start_from else 3,
             validate=validate and "disable_validation" not in self.user_flags,
         )
-        if stage.synthetic and "optimizer" not in self.user_flags:
-            defaults["weight_decay"] = 0.01  # twice the text needs less
+        if stage.start_from and "optimizer" not in self.user_flags:
+            defaults["weight_decay"] = self._settings.weight_decay / 2
         flags = self._settings.stage_flags(defaults, updates=updates, warmup=self._warmup(updates))
         flags["lr"] = self._learning_rates(rate)
         is_first = not self._stages

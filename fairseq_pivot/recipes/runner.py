@@ -3,22 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-import torch
-
-from fairseq_pivot.corpus.cleaning import kept_and_dropped
-from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.model_folder import write_model
-from fairseq_pivot.formats.run import Plan, Stage, Synthetic
+from fairseq_pivot.formats.run import Plan, Stage
 from fairseq_pivot.plugin.train_flags import command_words
 from fairseq_pivot.recipes.progress import TimeEstimate
+from fairseq_pivot.recipes.synthetic_data import synthetic_folder, trained_directions
 from fairseq_pivot.recipes.trainer import run_trainer
 from fairseq_pivot.recipes.workspace import Workspace
 from fairseq_pivot.storage import new_folder
-from fairseq_pivot.synthesis import SynthesisSettings
-from fairseq_pivot.synthesis.synthesize import synthesize
-from fairseq_pivot.triangle import Direction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,65 +46,33 @@ class Runner:
         folder.mkdir(exist_ok=True)
         flags = {"user_dir": "fairseq_pivot", **stage.flags, "save_dir": folder}
         flags |= {flag: workspace.checkpoint(start) for flag, start in stage.start_from.items()}
-        synthetic_data = self._synthetic_data(stage)
+        synthetic_data = synthetic_folder(
+            stage,
+            workspace,
+            user_corpora=self.user_corpora if stage.name == "direct" else (),
+            device=self.device,
+            report=self.report,
+        )
         if synthetic_data:
             flags["synthetic_data"] = synthetic_data
         elif stage.synthetic:
             flags.pop("upsample_primary", None)
-        real_corpus = workspace.data.languages.corpus_for(self._direction(stage))
-        if not synthetic_data and real_corpus not in workspace.data.manifest.train:
-            self.report(f"{stage.name}: left out, since it has no pairs")
+        if not synthetic_data and self._needs_synthetic_pairs(stage):
+            self.report(f"{stage.name}: left out, since it has no pairs to learn from")
         # Asked again for a finished stage, fairseq would take one more update.
         elif workspace.updates_done(stage.name) < stage.updates:
             arguments = [str(workspace.data.folder), *command_words(flags)]
             on_pace = partial(estimate.observe, stage)
             run_trainer(arguments, stage.updates, folder, self.lock, on_pace)
 
-    def _direction(self, stage: Stage) -> Direction:
-        """That of the stage's translator, or of its first leg."""
-        if stage.flags["task"] == "pivot_joint":
-            return self.workspace.data.languages.source_pivot
-        return Direction(stage.flags["source_lang"], stage.flags["target_lang"])
-
-    def _synthetic_data(self, stage: Stage) -> Path | None:
-        """The folder of the stage's synthetic pairs in fairseq's format, if it has any."""
-        folder = self.workspace.folder / stage.name / "synthetic"
-        user_corpora = self.user_corpora if stage.name == "direct" else ()
-        if not folder.exists() and (user_corpora or stage.synthetic):
-            direction = self._direction(stage)
-            made = [self._synthetic_text(synthetic) for synthetic in stage.synthetic]
-            filled = [text for text in made if Path(f"{text}.{direction.source}").stat().st_size]
-            with new_folder(folder) as partial_folder:
-                corpora = [*user_corpora, *filled]
-                pairs = self.workspace.data.write_more(corpora, direction, partial_folder)
-                summary = f"synthetic {direction}: {kept_and_dropped(pairs.count, pairs.dropped)}"
-                if user_corpora and not pairs.count:
-                    raise UserError(summary)
-            if user_corpora:
-                self.report(summary)
-        return folder if any(folder.glob("train.*")) else None
-
-    def _synthetic_text(self, synthetic: Synthetic) -> str:
-        """The prefix of the three-way text, which is made unless an earlier stage had it."""
-        prefix = self.workspace.synthetic_prefix(synthetic)
-        done = Path(f"{prefix}.done")
-        if not done.exists():
-            if not Path(f"{prefix}.unfinished").exists():  # it may have stopped just before `done`
-                for language in self.workspace.data.languages:
-                    Path(f"{prefix}.{language}").unlink(missing_ok=True)
-            self.report(f"synthesizing the {synthetic.method} side")
-            teacher = self.workspace.model([synthetic.teacher])
-            summary = synthesize(
-                teacher,
-                self.workspace.data,
-                SynthesisSettings(method=synthetic.method),
-                prefix,
-                device=self.device,
-            )
-            self.report(f"synthetic {synthetic.method} side: {summary}")
-            done.touch()
-            torch.cuda.empty_cache()  # for the trainers to come
-        return str(prefix)
+    def _needs_synthetic_pairs(self, stage: Stage) -> bool:
+        if any(synthetic.method == "pivot" for synthetic in stage.synthetic):
+            return True  # without them it would only go over the legs' corpora again
+        data = self.workspace.data
+        return any(
+            data.languages.corpus_for(direction) not in data.manifest.train
+            for direction in trained_directions(stage, data.languages)
+        )
 
     def _write_ready_candidates(self) -> None:
         workspace = self.workspace

@@ -13,9 +13,9 @@ START_FLAGS = ("finetune_from_model", *LEG_START_FLAGS, *HALF_START_FLAGS)
 
 # Bounds on the tokens of the corpus that the settings are chosen for.
 _SMALL_CORPUS = 500_000
-_MEDIUM_CORPUS = 2_000_000
 _LARGE_CORPUS = 4_000_000
 
+_MUON = "pivot_muon"
 _BATCH_FILL = 0.87  # the share of --max-tokens in an average batch
 _LONGEST_WARMUP = 2000
 _COUNTS = ("max_update", "max_epoch", "max_tokens", "batch_size", "distributed_world_size")
@@ -33,18 +33,25 @@ class TextSize:
 class Settings:
     """The flags that all stages of a run share. The user's flags win over the chosen ones."""
 
-    def __init__(self, size: TextSize, *, gpus: int, has_subwords: bool, user_flags: Flags) -> None:
+    def __init__(
+        self, size: TextSize, *, gpus: int, may_cut_subwords: bool, user_flags: Flags
+    ) -> None:
         for name in _COUNTS:
             if user_flags.get(name, 1) < 1:
                 raise UserError(f"--{name.replace('_', '-')} needs a whole number above 0")
         self._gpus, self._user_flags = gpus, user_flags
         self._is_large = gpus > 0 and size.tokens > _LARGE_CORPUS
         self._arch = user_flags.get("arch", "pivot_lstm" if self._is_large else "pivot_lstm_small")
+        # Muon needs the float32 weights that --memory-efficient-fp16 does without.
+        usual_optimizer = "adam" if "memory_efficient_fp16" in user_flags else _MUON
+        self._optimizer = user_flags.get("optimizer", usual_optimizer)
+        self._uses_muon = self._optimizer == _MUON
+        self.weight_decay = 0.2 if size.tokens < _SMALL_CORPUS else 0.05
         self._shared = {
             "arch": self._arch,
-            **self._batch_flags(size.tokens),
-            **self._regularisation_flags(size.tokens, has_subwords),
-            **self._optimizer_flags(size.tokens),
+            **self._batch_flags(),
+            **self._regularisation_flags(size.tokens, may_cut_subwords),
+            **self._optimizer_flags(),
             **user_flags,
         }
         # The updates that the user asked of a new model on `size`, or 0.
@@ -54,10 +61,6 @@ class Settings:
         )
         usual_updates = self._updates_from_scratch(size)
         self._stretch = (self.asked_updates or usual_updates) / usual_updates
-
-    @property
-    def uses_subword_dropout(self) -> bool:
-        return self._shared.get("subword_dropout", 0) > 0
 
     def updates_in_a_pass(self, size: TextSize) -> int:
         batches = size.tokens / (self._shared["max_tokens"] * _BATCH_FILL)
@@ -72,18 +75,15 @@ class Settings:
 
     def _updates_from_scratch(self, size: TextSize) -> int:
         """A small corpus wants more passes than a large one."""
-        fewest_passes = 15 if self._gpus else 4
-        passes = min(40, max(fewest_passes, 19 * (240_000 / size.tokens) ** 0.4))
+        fewest_passes = 10 if self._gpus else 3
+        passes = min(30, max(fewest_passes, 9 * (240_000 / size.tokens) ** 0.4))
+        if not self._uses_muon:
+            passes *= 2
         return max(100, round(self.updates_in_a_pass(size) * passes))
 
-    def _batch_flags(self, tokens: int) -> Flags:
+    def _batch_flags(self) -> Flags:
         workers = max(1, self._gpus)
-        if self._is_large:
-            batch = 8000
-        elif tokens >= _MEDIUM_CORPUS:
-            batch = 3000
-        else:
-            batch = 1500
+        batch = 8000 if self._is_large else 3000
         return {
             "max_tokens": batch // workers,
             "fp16": self._gpus > 0 and "amp" not in self._user_flags,
@@ -91,33 +91,31 @@ class Settings:
             "distributed_world_size": workers,
         }
 
-    def _regularisation_flags(self, tokens: int, has_subwords: bool) -> Flags:
+    def _regularisation_flags(self, tokens: int, may_cut_subwords: bool) -> Flags:
         if self._arch == "pivot_transformer_small":  # too narrow for more
-            dropout = 0.2 if tokens < _SMALL_CORPUS else 0.1
-        elif tokens < _SMALL_CORPUS:
-            dropout = 0.3
+            dropout = 0.1
         else:
-            dropout = 0.2 if self._is_large or tokens < _MEDIUM_CORPUS else 0.1
+            dropout = 0.2 if self._is_large or tokens < _SMALL_CORPUS else 0.1
         flags = {"dropout": dropout, "label_smoothing": 0.1, "clip_norm": 1}
-        # Little text goes further when cut in many ways, but the user's models never saw that.
-        starts_from_user_model = any(flag in self._user_flags for flag in START_FLAGS)
-        if tokens < _SMALL_CORPUS and has_subwords and not starts_from_user_model:
-            flags["subword_dropout"] = 0.15
+        if tokens < _SMALL_CORPUS and may_cut_subwords:
+            flags["subword_dropout"] = 0.1  # little text goes further when cut in many ways
         return flags
 
-    def _optimizer_flags(self, tokens: int) -> Flags:
+    def _optimizer_flags(self) -> Flags:
         if "optimizer" in self._user_flags:
             return {}
-        weight_decay = 0.1 if tokens < _SMALL_CORPUS else 0.01
-        return {"optimizer": "adam", "adam_betas": "(0.9,0.98)", "weight_decay": weight_decay}
+        return {"optimizer": self._optimizer, "weight_decay": self.weight_decay}
 
     @property
     def peak_rate(self) -> float:
-        return 0.001 if self._is_large or self._arch == "pivot_transformer" else 0.003
+        is_wide = self._arch in ("pivot_lstm", "pivot_rnnsearch", "pivot_transformer")
+        if self._uses_muon:
+            return 0.003 if is_wide else 0.01
+        return 0.001 if is_wide else 0.003
 
     @property
     def warmup_share(self) -> float:
-        return 1 / 10 if "transformer" in self._arch else 1 / 30
+        return 1 / 10 if "transformer" in self._arch else 1 / 15
 
     def stage_flags(self, stage_defaults: Flags, *, updates: int, warmup: int) -> Flags:
         flags = self._shared | stage_defaults | self._user_flags | {"max_update": updates}
@@ -150,6 +148,6 @@ def checkpoint_flags(*, updates: int, checks: int, validate: bool) -> Flags:
     return flags | {
         "eval_bleu": True,
         "eval_bleu_args": json.dumps({"max_len_a": 2, "max_len_b": 10}),
-        "best_checkpoint_metric": "bleu",
+        "best_checkpoint_metric": "chrf",
         "skip_invalid_size_inputs_valid_test": True,
     }

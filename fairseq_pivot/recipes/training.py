@@ -18,12 +18,14 @@ from fairseq_pivot.formats.run import Plan, RunIdentity, StoredRun
 from fairseq_pivot.plugin.train_flags import Flags, parse_flags
 from fairseq_pivot.recipes import catalogue
 from fairseq_pivot.recipes.choice import choose
-from fairseq_pivot.recipes.planner import Planner, corpus_size, user_legs
+from fairseq_pivot.recipes.output_length import with_tuned_length
+from fairseq_pivot.recipes.planner import Planner, UserLegFacts, corpus_size, user_legs
 from fairseq_pivot.recipes.resuming import begun_run, claim
 from fairseq_pivot.recipes.runner import Runner
 from fairseq_pivot.recipes.settings import TextSize
 from fairseq_pivot.recipes.workspace import Workspace
 from fairseq_pivot.storage import checksum, locked, new_folder
+from fairseq_pivot.triangle import Direction
 
 Report = Callable[[str], None]
 
@@ -83,8 +85,8 @@ def _wanted_run(workspace: Workspace, options: TrainingOptions) -> StoredRun:
         raise UserError("--synthetic needs --direction; the recipes make their own pairs")
     else:
         recipe = options.recipe or _recipe_to_continue(workspace) or "best"
-        halves_fit = _check_user_legs(data, user_flags)
-        planner = Planner(data.manifest, user_flags, gpus=gpus, user_halves_fit=halves_fit)
+        facts = _check_user_legs(data, user_flags)
+        planner = Planner(data.manifest, user_flags, gpus=gpus, user_leg_facts=facts)
         catalogue.RECIPES[recipe](planner)
         plan = planner.finished_plan()
     identity = RunIdentity(
@@ -109,16 +111,17 @@ def _recipe_to_continue(workspace: Workspace) -> str | None:
     return run.identity.recipe if run and run.identity.recipe in catalogue.RECIPES else None
 
 
-def _check_user_legs(data: Prepared, user_flags: Flags) -> bool:
-    """Refuse legs that do not suit the data, and say if a direct model can start from them."""
+def _check_user_legs(data: Prepared, user_flags: Flags) -> UserLegFacts | None:
+    """Refuse legs that do not suit the data, and say what the planner must know of the others."""
     legs = user_legs(user_flags)
     if legs is None:
-        return False
+        return None
     first, second = map(Path, legs)
     model = from_checkpoints([first, second], Sources([data.folder], data.languages))
     if model.languages != data.languages:
         raise UserError(f"the checkpoints translate {'→'.join(model.languages)}, unlike the data")
-    return halves_fit(first, second)
+    sizes = [sum(weight.numel() for weight in leg.weights.values()) for leg in model.legs]
+    return UserLegFacts(halves_fit=halves_fit(first, second), most_weights=max(sizes))
 
 
 def _plan_direction(
@@ -155,4 +158,8 @@ def _export(runner: Runner, out: Path) -> None:
         shutil.rmtree(workspace.candidate_folder("combined"), ignore_errors=True)
         with new_folder(workspace.candidate_folder("combined")) as folder:
             write_model(folder, choice.combination, curves)
-    write_model(out, choice.winner, curves)
+    winner = choice.winner
+    direction = Direction(winner.languages[0], winner.languages[-1])
+    if valid := workspace.data.held_out("valid", direction):
+        winner = with_tuned_length(winner, valid, device=runner.device, report=runner.report)
+    write_model(out, winner, curves)

@@ -20,7 +20,7 @@ _SIZE_FLAG = re.compile(r"(en|de)coder_.*(dim|size|layers|heads)")
 _METRICS_OF_ONE_TRANSLATOR = ("loss", "nll_loss", "bleu", "chrf")
 _JOINT_FLAGS = ("freeze_leg", "pivot_beam", "pivot_nbest")
 _METRIC_FLAGS = ("best_checkpoint_metric", "maximize_best_checkpoint_metric")
-_LIKELIHOOD_FLAGS = ("pivot_sampling",)
+_ONLINE_LIKELIHOOD_FLAGS = ("pivot_sampling", "bridge_share")
 _SYNTHETIC_FLAGS = ("upsample_primary",)
 
 
@@ -54,7 +54,9 @@ def unsuited_flags(stage: Stage, *, is_first: bool) -> list[str]:
         if all(name in stage.flags for name in LEG_START_FLAGS):
             unsuited += LEG_START_FLAGS
     if stage.flags.get("connection") != "likelihood":
-        unsuited += _LIKELIHOOD_FLAGS
+        unsuited += _ONLINE_LIKELIHOOD_FLAGS
+    if stage.flags.get("connection", "none") == "none":
+        unsuited.append("connection_weight")
     if not stage.synthetic and stage.name != "direct":
         unsuited += _SYNTHETIC_FLAGS
     return [name for name in stage.flags if name in unsuited]

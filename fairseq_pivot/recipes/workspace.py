@@ -1,5 +1,6 @@
 """`model/training`: where each stage keeps its log, checkpoints and synthetic text."""
 
+import math
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from fairseq_pivot.formats.model_folder import StoredModel
 from fairseq_pivot.formats.run import Plan, Synthetic
 from fairseq_pivot.recipes.training_log import LOG, Curves, curves
 from fairseq_pivot.storage import staged
+
+_NONSENSE_BLEU = 1
+_NONSENSE_CHRF = 20
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,18 @@ class Workspace:
         """Those of every stage that has run."""
         folders = (self.folder / stage.name for stage in plan.stages)
         return {folder.name: curves(folder) for folder in folders if (folder / LOG).exists()}
+
+    def is_too_weak_to_teach(self, stage: str, leg: str = "") -> bool:
+        """Whether a translator never got beyond nonsense. `leg` names one of a joint stage's."""
+        if Path(stage).is_absolute():
+            return False
+        checks = curves(self.folder / stage)["valid"]
+
+        def best(metric: str) -> float:
+            scores = [check.get(f"{leg}_{metric}", check.get(metric)) for check in checks]
+            return max((score for score in scores if score is not None), default=math.inf)
+
+        return best("bleu") < _NONSENSE_BLEU and best("chrf") < _NONSENSE_CHRF
 
     def remove_unneeded(self, plan: Plan) -> None:
         """After a run, keep only the checkpoint behind each candidate, to start other runs from."""

@@ -1,4 +1,4 @@
-"""Source–target pairs from the corpora of the two legs (Huck and Ney, 2012)."""
+"""The side that a corpus lacks, by translation (Huck and Ney, 2012)."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
@@ -28,6 +28,8 @@ METHODS = {
     "source": Method(translated="pivot", other_side="target", into="source"),
     "target": Method(translated="pivot", other_side="source", into="target"),
     "non-pivot": Method(translated="target", other_side="pivot", into="source"),
+    # This one reads both sides: `pivots.py` has it.
+    "pivot": Method(translated="source", other_side="target", into="pivot"),
 }
 
 

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -15,10 +16,11 @@ from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.model_folder import StoredModel
 from fairseq_pivot.inference.translator import Translator
 from fairseq_pivot.progress import progress
-from fairseq_pivot.search.options import SearchOptions
+from fairseq_pivot.search.options import MAX_BEAM, SearchOptions
 from fairseq_pivot.storage import locked, staged
 from fairseq_pivot.synthesis import METHODS, SynthesisSettings
 from fairseq_pivot.synthesis.faults import copies_words, fault, lowest
+from fairseq_pivot.synthesis.pivots import PivotFinder
 from fairseq_pivot.synthesis.unfinished import Block, Triple, claim
 from fairseq_pivot.text.spans import MASK
 from fairseq_pivot.triangle import Direction
@@ -32,18 +34,31 @@ def synthesize(
     settings: SynthesisSettings,
     out: Path,
     *,
+    proposer: StoredModel | None = None,
     drop_worst: float = 0,
     device: str | None = None,
 ) -> str:
-    """Write `out.LANGUAGE` for all three languages, and return what was kept and dropped."""
+    """Write `out.LANGUAGE` for all three languages, and return what was kept and dropped.
+
+    `proposer` is a target→pivot model that helps the method "pivot".
+    """
     if not 0 <= drop_worst < 1:
         raise UserError("--drop-worst is a share, from 0 to below 1")
     method = METHODS[settings.method]
     corpus, direction = method.corpus(data.languages), method.translator(data.languages)
-    model = _part_that_translates(model, direction, settings.method)
-    translator = Translator(model, device, settings.precision)
-    search = _search_options(settings)
-    translator.search([], search)  # so that bad options are refused before anything is written
+    if settings.method == "pivot":
+        teachers = [model, proposer] if proposer else [model]
+        _check_pivot_job(model, data, settings)
+        finder = PivotFinder(model, proposer, device=device, precision=settings.precision)
+        make_block = partial(_find_pivots, finder, settings.beam)
+    elif proposer:
+        raise UserError("--proposer needs --method pivot")
+    else:
+        teachers = [_part_that_translates(model, direction, settings.method)]
+        translator = Translator(teachers[0], device, settings.precision)
+        search = _search_options(settings)
+        translator.search([], search)  # so that bad options are refused before anything is written
+        make_block = partial(_translate, translator, search)
 
     unfinished = Path(f"{out}.unfinished")
     outputs = [Path(f"{out}.{language}") for language in (*corpus, direction.target)]
@@ -52,7 +67,7 @@ def synthesize(
             raise UserError(f"{output} exists already: choose another --out, or remove it")
 
     with locked(unfinished, f"another run is writing {out} now"):
-        claim(unfinished, model, data.manifest.files, settings)
+        claim(unfinished, teachers, data.manifest.files, settings)
         pairs = data.manifest.train[data.languages.corpus_for(corpus)].pairs
         blocks = {unfinished / f"{span.start}.json": span for span in _spans(pairs, settings.shard)}
         total = sum(len(span) for span in blocks.values())
@@ -62,7 +77,7 @@ def synthesize(
                 if not path.exists():
                     rows = data.rows("train", corpus, slice(span.start, span.stop))
                     torch.manual_seed(hash((settings.seed, span.start)) % 2**32)
-                    _translate(translator, rows, search).write(path)
+                    make_block(rows).write(path)
                     advance(len(span))
         summary = _join(list(blocks), outputs, drop_worst)
         shutil.rmtree(unfinished)
@@ -77,6 +92,15 @@ def _part_that_translates(model: StoredModel, direction: Direction, method: str)
         f"--method {method} needs a model from {direction.source} to {direction.target}: "
         f"train one with --direction {direction}{alternative}"
     )
+
+
+def _check_pivot_job(model: StoredModel, data: Prepared, settings: SynthesisSettings) -> None:
+    if "bridge" not in data.manifest.train:
+        raise UserError("--method pivot needs source-target pairs: prepare with --bridge")
+    if model.languages != data.languages:
+        raise UserError(f"--method pivot needs a cascade, {'→'.join(data.languages)}")
+    if settings.sample is not None or not 1 <= settings.beam <= MAX_BEAM:
+        raise UserError(f"--method pivot takes a --beam from 1 to {MAX_BEAM}, and no --sample")
 
 
 def _search_options(settings: SynthesisSettings) -> SearchOptions:
@@ -94,7 +118,7 @@ def _spans(pairs: int, shard: tuple[int, int]) -> list[range]:
     return spans[len(spans) * part // parts : len(spans) * (part + 1) // parts]
 
 
-def _translate(translator: Translator, rows: Sequence[Row], search: SearchOptions) -> Block:
+def _translate(translator: Translator, search: SearchOptions, rows: Sequence[Row]) -> Block:
     usable_rows, segments_by_row = [], []
     for text, other_side in rows:
         segments = translator.segments(text)
@@ -115,6 +139,17 @@ def _translate(translator: Translator, rows: Sequence[Row], search: SearchOption
     return Block(kept=kept, dropped=dropped)
 
 
+def _find_pivots(finder: PivotFinder, beam: int, rows: Sequence[Row]) -> Block:
+    pairs = [(source, target) for source, target in rows if MASK not in source + target]
+    kept = [
+        (round(pivot.score, 3), (source, target, pivot.text))
+        for (source, target), pivot in zip(pairs, finder.find(pairs, beam), strict=True)
+        if pivot and pivot.text
+    ]
+    dropped = {"with unknown words": len(rows) - len(pairs), "loops": len(pairs) - len(kept)}
+    return Block(kept=kept, dropped=dropped)
+
+
 def _join(block_paths: Sequence[Path], outputs: Sequence[Path], drop_worst: float) -> str:
     """Two passes over the blocks, so that only one is in memory at a time."""
     scores: Counter[float] = Counter()
@@ -127,8 +162,8 @@ def _join(block_paths: Sequence[Path], outputs: Sequence[Path], drop_worst: floa
     summary = kept_and_dropped(scores.total() - worst_scores.total(), dropped)
 
     with contextlib.ExitStack() as stack:
-        partials = [stack.enter_context(staged(output)) for output in outputs]
-        files = [stack.enter_context(partial.open("wb")) for partial in partials]
+        partial_files = [stack.enter_context(staged(output)) for output in outputs]
+        files = [stack.enter_context(path.open("wb")) for path in partial_files]
         for triple in _triples_without(worst_scores, block_paths):
             for file, text in zip(files, triple, strict=True):
                 file.write(f"{text}\n".encode())

@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -31,10 +31,13 @@ class Block:
 
 
 def claim(
-    folder: Path, model: StoredModel, data_checksums: Mapping[str, str], settings: SynthesisSettings
+    folder: Path,
+    models: Sequence[StoredModel],
+    data_checksums: Mapping[str, str],
+    settings: SynthesisSettings,
 ) -> None:
     """Record the job in a new folder, and refuse a folder that holds another job's blocks."""
-    job = {"data": data_checksums, "model": _checksum_of_weights(model), **asdict(settings)}
+    job = {"data": data_checksums, "model": _checksum_of_weights(models), **asdict(settings)}
     job["shard"] = list(settings.shard)  # as JSON gives it back
     path = folder / "job.json"
     if not path.exists():
@@ -49,9 +52,9 @@ def claim(
         )
 
 
-def _checksum_of_weights(model: StoredModel) -> str:
-    digest = hashlib.sha256(repr(list(model.weights)).encode())
-    for leg in itertools.chain.from_iterable(model.routes):
+def _checksum_of_weights(models: Sequence[StoredModel]) -> str:
+    digest = hashlib.sha256(repr(list(models[0].weights)).encode())
+    for leg in itertools.chain.from_iterable(model.legs for model in models):
         for name in sorted(leg.weights):
             digest.update(leg.weights[name].float().contiguous().numpy().data)
     return digest.hexdigest()

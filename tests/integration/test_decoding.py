@@ -182,7 +182,7 @@ def test_another_dictionary_of_the_same_size_is_refused(data, joint, tmp_path):
 
 def test_a_newer_checkpoint_format_is_refused(cascade, joint, tmp_path):
     state = torch.load(joint, weights_only=True)
-    state["model"]["source_pivot.format_version"] += 98
+    state["model"]["source_pivot.format_version"].fill_(99)
     torch.save(state, tmp_path / "newer.pt")
     with pytest.raises(UserError, match="format 99"):
         cascade("--path", tmp_path / "newer.pt")

@@ -82,15 +82,15 @@ def test_shards_of_translate_join_to_one_run(model, text, tmp_path, shards):
 
 
 def test_a_run_goes_on_with_smaller_batches_and_never_past_its_end(prepared, tmp_path, in_process):
-    command = "train", prepared, "--out", tmp_path, "--recipe", "likelihood", *SIZES
+    command = "train", prepared, "--out", tmp_path, "--recipe", "online-likelihood", *SIZES
     command += "--max-update", 3, "--pivot-top-k", 2, "--disable-validation"
     with mock.patch.object(LstmLeg, "score", side_effect=MemoryError):
         assert "lower --max-tokens" in refusal(*command)
     (tmp_path / "training/legs/done").unlink()  # as if killed just after the last save
-    assert "other flags" in refusal(*command, "--max-tokens", 2000)
+    assert "other flags" in refusal(*command, "--max-tokens", 4000)
     with mock.patch("fairseq_pivot.recipes.workspace.Workspace.remove_unneeded"):
         succeeds(*command, "--max-tokens", 100, "--update-freq", 2)
-    for stage, expected in (("legs", (3, 1500)), ("likelihood", (1, 100))):
+    for stage, expected in (("legs", (3, 3000)), ("likelihood", (2, 100))):
         state = torch.load(tmp_path / "training" / stage / "checkpoint_last.pt", weights_only=True)
         found = state["optimizer_history"][-1]["num_updates"], state["cfg"]["dataset"]["max_tokens"]
         assert found == expected

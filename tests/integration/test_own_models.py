@@ -223,13 +223,15 @@ def test_the_recipe_for_two_trained_models(unalike, text, tmp_path, in_process):
         output = succeeds(verb, *args, *quick * (verb == "train"))
     assert "Error propagation" in output
     curves = json.loads((tmp_path / "tuned/curves.json").read_bytes())
-    assert list(curves) == ["likelihood"]
+    assert list(curves) == ["likelihood"]  # no proposer, since the legs cut the pivot differently
 
     # fairseq-generate hands the pivot over as translate does.
     path = tmp_path / "tuned/training/likelihood/checkpoint_best.pt"
     flags = "--path", path, "--gen-subset", "valid", "--post-process", "subword_nmt"
     generated = best(fairseq("generate", tmp_path / "data", *PLUGIN, *flags), "D")
-    translated = fairseq_pivot.load(tmp_path / "tuned").translate(lines_of(text / "valid.es"))
+    translated = fairseq_pivot.load(tmp_path / "tuned/training/candidates/likelihood").translate(
+        lines_of(text / "valid.es")
+    )
     assert [line.replace(" .", ".") for line in generated] == translated
 
 
@@ -249,7 +251,7 @@ def test_best_starts_from_trained_legs_of_two_kinds(unalike, text, tmp_path, in_
     )
     flags = *starts(*legs), "--max-update", 4, "--freeze-leg", "source-pivot"
     output = succeeds("train", tmp_path / "data", "--out", tmp_path / "model", *flags)
-    assert "  legs " not in output and "back-translated" not in output
+    assert "  legs " not in output
     log = (tmp_path / "model/training/direct/train.log").read_text("utf-8")
     assert logged(log, "train_loss") and "started the" not in log
 

@@ -15,6 +15,7 @@ from support import SIZES, lines_of, logged, refusal, succeeds, write_lines
 
 import fairseq_pivot
 from fairseq_pivot.formats.checkpoint import read_checkpoint
+from fairseq_pivot.formats.model_folder import read_model
 
 
 def test_an_interrupted_run_continues_and_is_never_overwritten(prepared, tmp_path):
@@ -22,7 +23,8 @@ def test_an_interrupted_run_continues_and_is_never_overwritten(prepared, tmp_pat
     flags = *SIZES, "--max-tokens", 200, "--max-update", 60, "--pivot-top-k", 2
     flags += "--save-interval-updates", 20
     command = "train", prepared, "--out", out, *flags
-    words = [sys.executable, "-m", "fairseq_pivot", *map(str, command), "--recipe", "likelihood"]
+    words = [sys.executable, "-m", "fairseq_pivot", *map(str, command)]
+    words += ["--recipe", "online-likelihood"]
     # A background job ignores SIGINT, and so would its children.
     heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(words, stderr=subprocess.PIPE, preexec_fn=heed_interrupts) as first:
@@ -36,11 +38,11 @@ def test_an_interrupted_run_continues_and_is_never_overwritten(prepared, tmp_pat
     assert "not a finished model" in refusal("translate", out)
     assert "other recipe" in refusal(*command, "--recipe", "hard")
 
-    assert "recipe likelihood" in succeeds(*command)
+    assert "recipe online-likelihood" in succeeds(*command)
     assert "Loaded checkpoint" in (out / "training/legs/train.log").read_text("utf-8")
     words = shlex.split((out / "training/likelihood/command.sh").read_text("utf-8"))
     assert words[0] == "fairseq-train"
-    assert words[words.index("--max-update") + 1] == "8"
+    assert words[words.index("--max-update") + 1] == "30"
     curves = json.loads((out / "curves.json").read_bytes())
     assert [point["num_updates"] for point in curves["legs"]["valid"]] == [20, 40, 60]
     assert curves["likelihood"]["valid"][-1]["connection_loss"] > 0
@@ -74,6 +76,13 @@ def test_odd_names_and_tiny_corpora_train(tmp_path, in_process):
     )
 
 
+def test_a_teacher_that_writes_nonsense_makes_no_text(prepared, tmp_path, in_process):
+    flags = *SIZES, "--max-update", 1, "--max-tokens", 4000, "--lr", 1e-6, "--eval-bleu-args"
+    said = succeeds("train", prepared, "--out", tmp_path, *flags, '{"max_len_b": 2, "beam": 1}')
+    assert "since reverse is too weak" in said and "since legs is too weak" in said
+    assert not (tmp_path / "training/synthetic").exists()
+
+
 def test_train_refuses_before_it_starts(prepared, tmp_path):
     (tmp_path / "mine").write_text("precious")
     assert "exists already" in refusal("train", prepared, "--out", tmp_path)
@@ -84,7 +93,7 @@ def test_train_refuses_before_it_starts(prepared, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
 
 
-@pytest.mark.parametrize(("fault", "winner"), [(None, "combined"), ("loops", "back-translated")])
+@pytest.mark.parametrize(("fault", "winner"), [(None, "combined"), ("loops", "cascade")])
 def test_with_no_bridge_and_no_validation_text_the_usual_winner_is_exported(
     tmp_path, in_process, monkeypatch, fault, winner
 ):
@@ -96,7 +105,11 @@ def test_with_no_bridge_and_no_validation_text_the_usual_winner_is_exported(
     said = succeeds(
         "train", tmp_path / "data", "--out", tmp_path / "model", *SIZES, "--max-epoch", 2
     )
-    assert "nothing is compared" in said and f"chose {winner}, which usually wins" in said
+    if fault:  # the cascade is the only candidate
+        assert "direct: left out" in said and "chose" not in said
+    else:
+        assert "nothing is compared" in said and f"chose {winner}, which usually wins" in said
+    assert len(read_model(tmp_path / "model").routes) == (2 if winner == "combined" else 1)
     assert len(fairseq_pivot.load(tmp_path / "model").translate(["de 1"])) == 1
 
 
@@ -107,8 +120,6 @@ def test_best_scores_every_candidate_and_exports_the_winner(best_run, text):
     }
     assert list(scores) == [
         "cascade",
-        "back-translated",
-        "likelihood",
         "direct",
         "fine-tuned",
         "combined",
@@ -123,7 +134,9 @@ def test_best_scores_every_candidate_and_exports_the_winner(best_run, text):
     for name in ("cascade", "direct", "combined"):
         assert bleu(out / "training/candidates" / name) == pytest.approx(scores[name], abs=0.01)
     winner = re.search(r"chose (\S+)", said)[1]
-    assert bleu(out) == pytest.approx(scores[winner], abs=0.01)
+    lengthened = re.search(r"raise BLEU from \S+ to (\S+)", said)
+    expected = float(lengthened[1]) if lengthened else scores[winner]
+    assert bleu(out) == pytest.approx(expected, abs=0.01)
     assert scores[winner] >= max(scores.values()) - 0.21
     assert scores["direct"] > scores["cascade"] + 10
     assert said.index("with synthetic source and target text") < said.index("expected time")

@@ -26,7 +26,7 @@ def make(candidates, prepared, tmp_path, monkeypatch):
     monkeypatch.setattr(synthesize, "_BLOCK_PAIRS", 500)
 
     def run(name, *flags):
-        command = "synthesize", candidates / "likelihood", prepared, "--method", "target"
+        command = "synthesize", candidates / "cascade", prepared, "--method", "target"
         status, printed, errors = pivot(*command, "--beam", 1, "--out", tmp_path / name, *flags)
         if status:
             return errors, None
@@ -42,7 +42,7 @@ def test_pairs_are_the_corpus_with_the_legs_translation(make, best_run, text, tm
     assert "translating en-fr:  25% 500/2000" in printed
     real = set(zip(*(lines_of(text / f"train.es-en.{code}") for code in ("es", "en")), strict=True))
     assert {triple[:2] for triple in triples} <= real
-    path = best_run[0] / "training/likelihood/checkpoint_best.pt"
+    path = best_run[0] / "training/legs/checkpoint_best.pt"
     succeeds("export", path, "--stock", "--out", tmp_path / "legs")
     succeeds("export", tmp_path / "legs/en-fr/model.pt", "--out", tmp_path / "second")
     _, pivots, targets = zip(*triples[:50], strict=True)

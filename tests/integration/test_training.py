@@ -43,7 +43,7 @@ def from_legs(first, second):
 
 
 def test_loss_is_the_weighted_sum_of_the_logged_terms(data, tmp_path):
-    flags = "--connection", "likelihood", "--connection-weight", 0.5, "--pivot-top-k", 2
+    flags = "--connection", "unfiltered-likelihood", "--connection-weight", 0.5, "--pivot-top-k", 2
     log = train(data, tmp_path, *flags, "--log-interval", 1, updates=3)
     (valid,) = logged(log, "valid_loss")
     legs = (valid["valid_source_pivot_loss"] + valid["valid_pivot_target_loss"]) / 2

@@ -1,6 +1,7 @@
 """The connection terms against the paper's equations, written out with stock fairseq."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -8,12 +9,14 @@ import torch
 from support import SMALL, dictionary, gradients, random_batch, random_model, stock_scores
 from torch.testing import assert_close
 
-from fairseq_pivot.connections import Legs, Update
+from fairseq_pivot.connections import Legs, Update, likelihood
 from fairseq_pivot.connections.hard import TiedEmbedding
-from fairseq_pivot.connections.likelihood import bridge_loss
+from fairseq_pivot.connections.likelihood import bridge_loss, bridge_loss_without_runaways
 from fairseq_pivot.connections.soft import embedding_distance
 from fairseq_pivot.legs.protocol import Pair, pad
+from fairseq_pivot.search.beam import Hypothesis
 from fairseq_pivot.search.options import SearchOptions
+from fairseq_pivot.search.runaways import has_loop, is_runaway
 from fairseq_pivot.text.handover import BySymbol
 from fairseq_pivot.vocabulary import EOS, UNK, id_map, shared_ids
 
@@ -28,15 +31,20 @@ def update_for(first, second, bridge=None, search=None, share=1.0):
 
 def models(seed=0):
     first = random_model(target=6, seed=seed)
-    shape = SMALL._replace(encoder_embed_dim=8)
+    shape = SMALL.with_flags(encoder_embed_dim=8)
     return first, random_model(shape, source=7, seed=seed + 1)
 
 
-def enumerated_loss(first, second, bridge):
+def enumerated_loss(first, second, bridge, keep=lambda pivot: True):
     """Equation 15 over all 84 pivots of one to three words."""
     words = [0, 3, 4, 5]
     pivots = pad(
-        [np.array([*z, EOS]) for n in (1, 2, 3) for z in itertools.product(words, repeat=n)]
+        [
+            np.array([*z, EOS])
+            for n in (1, 2, 3)
+            for z in itertools.product(words, repeat=n)
+            if keep(z)
+        ]
     )
     carried = torch.tensor([SECOND.index(symbol) for symbol in FIRST])[pivots]
     total = 0
@@ -74,6 +82,45 @@ def test_more_pivots_approach_the_full_sum_from_above(sampling):
         for k in (2, 60)
     )
     assert few > many >= enumerated_loss(first, second, bridge) - 1e-4
+
+
+@pytest.mark.parametrize("runaway", [[4, 4, 4], [4, 5, 4, 5], [4, 5, 3, 0, 5, 4, 3, 5, 0, 3]])
+def test_a_runaway_that_the_search_finds_is_not_reinforced(runaway, monkeypatch):
+    first, second = models()
+    bridge = Pair(pad([np.array([5, 6, 7, 8, EOS])]), pad([np.array([4, 9, EOS])]))
+
+    def gradient(term, *pivots):
+        found = [[Hypothesis(np.array([*pivot, EOS]), None, 0) for pivot in pivots]]
+        monkeypatch.setattr(likelihood, "search", lambda *arguments: found)
+        return gradients(term(update_for(first, second, bridge)), first, second)
+
+    plain = [5, 4, 3]
+    assert_close(
+        gradient(bridge_loss_without_runaways, runaway, plain), gradient(bridge_loss, plain)
+    )
+    # Where the search finds nothing else, the published term would make it likelier.
+    assert any(part.any() for part in gradient(bridge_loss, runaway))
+    assert bridge_loss_without_runaways(update_for(first, second, bridge)) == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_without_runaways_the_sum_is_over_all_other_pivots(seed):
+    first, second = models(seed)
+    bridge = Pair(pad([np.array([5, 6, EOS])]), pad([np.array([4, 9, 7, EOS])]))
+    update = update_for(first, second, bridge, SearchOptions(90, 90, max_len_b=3))
+    expected = enumerated_loss(first, second, bridge, keep=lambda z: len(z) < 3 or len(set(z)) > 1)
+    assert_close(bridge_loss_without_runaways(update), expected)
+
+
+def test_loops_are_what_a_regular_expression_finds():
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        ids = rng.integers(0, 5, rng.integers(1, 14))
+        expected = re.search(r"(.)\1\1|(.{2,8})\2", "".join(map(str, ids)))
+        assert has_loop(ids) == bool(expected)
+    plain, looping = np.arange(6), np.array([1, 2, 1, 2])
+    assert is_runaway(np.arange(12), plain, plain) and not is_runaway(np.arange(11), plain, plain)
+    assert is_runaway(looping, plain, plain) and not is_runaway(looping, looping, plain)
 
 
 def test_soft_is_the_sum_of_unsquared_distances_and_is_safe_at_zero():

@@ -13,7 +13,7 @@ from fairseq_pivot.plugin.train_flags import command_words, parse_flags
 from fairseq_pivot.recipes import RECIPE_NAMES
 from fairseq_pivot.recipes.catalogue import RECIPES
 from fairseq_pivot.recipes.choice import fastest_of_the_best
-from fairseq_pivot.recipes.planner import Planner
+from fairseq_pivot.recipes.planner import Planner, UserLegFacts
 from fairseq_pivot.recipes.workspace import Workspace
 from fairseq_pivot.triangle import Triangle
 
@@ -125,51 +125,60 @@ def test_the_users_own_legs_are_always_the_first_candidate(recipe):
 @pytest.mark.parametrize("bridge", [0, 2_000, 5_000_000])
 def test_the_direct_stages_grow_with_the_bridge(bridge):
     planned = stages(manifest(200_000, bridge), "best")
-    assert ("likelihood" in planned) == ("fine-tuned" in planned) == bool(bridge)
-    assert planned["direct"].updates * 1500 > 3 * (400_000 + bridge)
+    assert ("fine-tuned" in planned) == bool(bridge)
+    assert planned["direct"].updates * 3000 > 3 * (400_000 + bridge)
     for index, stage in enumerate(planned.values()):
         assert set(stage.start_from.values()) <= set(list(planned)[:index])
 
 
-@pytest.mark.parametrize("recipe", ["likelihood", "best"])
-def test_the_likelihood_stage_follows_the_bridge_within_bounds(recipe):
+def test_the_online_likelihood_stage_follows_the_bridge_within_bounds():
     small, middling, large = (
-        {name: stage.updates for name, stage in stages(manifest(10**6, bridge), recipe).items()}
-        for bridge in (1_000, 100_000, 5_000_000)
+        {
+            name: stage.updates
+            for name, stage in stages(manifest(10**6, bridge), "online-likelihood").items()
+        }
+        for bridge in (1_000, 200_000, 5_000_000)
     )
-    assert small["likelihood"] == pytest.approx(small["legs"] / 24, abs=1)
-    assert 1.3 < middling["likelihood"] * 1500 / 4 / 100_000 < 2
-    assert large["likelihood"] == pytest.approx(large["legs"] / 8, abs=1)
+    assert small["likelihood"] == pytest.approx(small["legs"] / 8, abs=1)
+    assert 1.3 < middling["likelihood"] * 3000 / 4 / 200_000 < 2
+    assert large["likelihood"] == pytest.approx(large["legs"] / 2, abs=1)
 
 
-def test_only_our_own_subword_models_are_resampled_and_so_train_longer():
-    def direct(data, *words):
-        stage = stages(data, "best", *words)["direct"]
-        return stage.flags.get("subword_dropout"), stage.updates
+def test_large_legs_of_the_users_are_only_adjusted():
+    def likelihood_flags(weights):
+        facts = UserLegFacts(halves_fit=True, most_weights=weights)
+        planner = Planner(manifest(200_000), parse(USER_LEGS), gpus=0, user_leg_facts=facts)
+        RECIPES["likelihood"](planner)
+        return planner.finished_plan().stages[-1].flags
+
+    small, large = likelihood_flags(5 * 10**6), likelihood_flags(70 * 10**6)
+    assert large["lr"][0] < small["lr"][0] / 10
+    assert "subword_dropout" in small and "subword_dropout" not in large
+
+
+def test_only_subwords_that_a_model_can_learn_anew_are_resampled():
+    def subword_dropout(data, *words):
+        return stages(data, "best", *words)["direct"].flags.get("subword_dropout")
 
     small = manifest(200_000)
-    (rate, longer), (_, usual) = direct(small), direct(small, "--subword-dropout=0")
-    assert rate and longer == pytest.approx(2 * usual, abs=1)
-    assert direct(small, "--subword-dropout=0.0")[1] == usual
-    assert direct(replace(small, subwords=False)) == (None, usual)
-    assert direct(small, "--finetune-from-model=x.pt") == (None, usual)
+    assert subword_dropout(small) > 0
+    assert subword_dropout(small, "--subword-dropout=0.0") == 0
+    assert subword_dropout(replace(small, subwords=False)) is None
+    assert subword_dropout(small, "--finetune-from-model=x.pt") is None
 
 
 def test_flags_go_only_to_the_stages_that_they_suit():
-    words = "--best-checkpoint-metric=cascade_loss", "--pivot-sampling", "--decoder-layers=1"
-    planned = stages(manifest(10**5), "best", *words).values()
-    having = {
-        flag: [stage.name for stage in planned if flag in stage.flags] for flag in parse(words)
-    }
-    assert having == {
-        "best_checkpoint_metric": ["legs", "likelihood"],
-        "pivot_sampling": ["likelihood"],
-        "decoder_layers": ["legs", "reverse"],
-    }
-    assert (
-        stages(manifest(10**5), "likelihood", *USER_LEGS, "--max-update=80")["likelihood"].updates
-        == 80
-    )
+    def stages_with(recipe, word):
+        (flag,) = parse((word,))
+        planned = stages(manifest(10**5), recipe, word)
+        return [name for name, stage in planned.items() if flag in stage.flags]
+
+    metric = "--best-checkpoint-metric=cascade_loss"
+    assert stages_with("likelihood", metric) == ["legs", "likelihood"]
+    assert stages_with("online-likelihood", "--pivot-sampling") == ["likelihood"]
+    assert stages_with("best", "--decoder-layers=1") == ["legs", "reverse"]
+    planned = stages(manifest(10**5), "likelihood", *USER_LEGS, "--max-update=80")
+    assert planned["likelihood"].updates == 80
 
 
 def test_a_second_round_of_back_translation_gets_text_of_its_own(tmp_path):

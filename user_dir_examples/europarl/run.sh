@@ -16,14 +16,14 @@ if [ ! -d "$out/data" ]; then
     --words --vocab-size 30000 --max-length 50 --split-overlap
 fi
 
-paper=(--arch pivot_rnnsearch --clip-norm 0.1 --lr 0.0005 --connection-weight 1)
+paper=(--arch pivot_rnnsearch --clip-norm 0.1 --optimizer adam --lr 0.0005)
 for recipe in independent hard soft; do
   fairseq-pivot train "$out/data" --out "$out/$recipe" --recipe "$recipe" "${paper[@]}" "$@"
 done
 start=$out/independent/training/legs/checkpoint_best.pt
-fairseq-pivot train "$out/data" --out "$out/likelihood" --recipe likelihood "${paper[@]}" \
+fairseq-pivot train "$out/data" --out "$out/likelihood" --recipe online-likelihood "${paper[@]}" \
   --source-pivot-checkpoint "$start" --pivot-target-checkpoint "$start" \
   --pivot-top-k 10 --lr 0.0001 "$@"
 
-fairseq-pivot evaluate "$out"/{independent,hard,soft,likelihood} --test "$text/test" --lowercase \
-  --report "$out/report.html"
+fairseq-pivot evaluate "$out"/{independent,hard,soft} "$out/likelihood/training/candidates/likelihood" \
+  --test "$text/test" --lowercase --report "$out/report.html"
