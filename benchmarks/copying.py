@@ -13,7 +13,7 @@ import re
 from pathlib import Path
 
 import fairseq_pivot
-from fairseq_pivot.inference.segments import standard_code
+from fairseq_pivot.languages import standard_code
 
 SPAN_SENTENCES = {
     "de": [

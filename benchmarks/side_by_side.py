@@ -87,7 +87,7 @@ class Systems:
 
     def likelihood(self) -> Jobs:
         """An update with the likelihood connection, from equal weights. The unit is an update."""
-        trainer = self._our_trainer("likelihood")
+        trainer = self._our_trainer("unfiltered-likelihood")
         copy_legs(trainer, self._stock)
         stock_batches, our_batches = itertools.tee(_batches(trainer))
 

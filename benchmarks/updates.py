@@ -96,7 +96,7 @@ def updater(work: Workload, args: argparse.Namespace, connection: str) -> tuple[
 
 
 def likelihood_seconds(work: Workload, args: argparse.Namespace) -> float:
-    update, samples = updater(work, args, "likelihood")
+    update, samples = updater(work, args, "unfiltered-likelihood")
     seconds = []
     for sample in itertools.islice(samples, args.updates):
         start = time.perf_counter()

@@ -45,10 +45,20 @@ def identify(label: str) -> Language | None:
     )
 
 
+def _identify_despite_suffix(label: str) -> Language | None:
+    """A user may have added to a code, as in `ja_clean`."""
+    return identify(label) or identify(re.split("[-_.]", label)[0])
+
+
 def script_of(label: str) -> str | None:
-    """Also of a code with a suffix that the user made up, such as `ja_clean`."""
-    language = identify(label) or identify(re.split("[-_.]", label)[0])
+    language = _identify_despite_suffix(label)
     return language.script if language else None
+
+
+def standard_code(label: str) -> str:
+    """Such as "de" for deu_Latn, or for a label that the user made up, such as de_clean."""
+    language = _identify_despite_suffix(label)
+    return language.code if language else label
 
 
 def uses_spaces(label: str) -> bool:

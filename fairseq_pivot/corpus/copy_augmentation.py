@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fairseq_pivot.corpus.readers import Row
+from fairseq_pivot.corpus.rows import Row
 from fairseq_pivot.corpus.vocabularies import WORD
 from fairseq_pivot.text.spans import MASK, SPANS
 

@@ -13,7 +13,7 @@ from fairseq_pivot.inference.masking import Masker
 from fairseq_pivot.inference.passages import Cut, Passage
 from fairseq_pivot.inference.runaway import without_loops
 from fairseq_pivot.inference.sentences import split_sentences
-from fairseq_pivot.languages import identify, sentence_gap
+from fairseq_pivot.languages import sentence_gap, standard_code
 from fairseq_pivot.text.normalise import normalise
 from fairseq_pivot.text.spans import LETTER, MaskedText
 
@@ -105,9 +105,3 @@ class Writer:
         return in_capitals(
             translation, language=self._language, throughout=segment.is_in_capitals
         ).unmasked()
-
-
-def standard_code(label: str) -> str:
-    """Such as "de" for deu_Latn, or for a label that the user made up, such as de_clean."""
-    language = identify(label) or identify(regex.split("[-_.]", label)[0])
-    return language.code if language else label

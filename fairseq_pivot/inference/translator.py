@@ -13,7 +13,8 @@ from fairseq_pivot.formats.model_folder import StoredModel
 from fairseq_pivot.inference.engine import Draft, Engine
 from fairseq_pivot.inference.lexicon import Lexicon, read_word_counts
 from fairseq_pivot.inference.masking import Masker
-from fairseq_pivot.inference.segments import Segment, Segmenter, Writer, standard_code
+from fairseq_pivot.inference.segments import Segment, Segmenter, Writer
+from fairseq_pivot.languages import standard_code
 from fairseq_pivot.legs.fast.precision import PRECISIONS
 from fairseq_pivot.process import keep_freed_memory
 from fairseq_pivot.search.options import SearchOptions

@@ -24,7 +24,7 @@ from fairseq_pivot.plugin.corpora import (
 from fairseq_pivot.plugin.generation_options import search_options
 from fairseq_pivot.search.cascade import Route
 from fairseq_pivot.search.chain import Chain
-from fairseq_pivot.search.ensemble import combine
+from fairseq_pivot.search.ensemble import ensemble_of
 from fairseq_pivot.vocabulary import EOS, UNK
 
 Hypothesis = dict[str, Any]  # as fairseq's commands expect one
@@ -104,7 +104,7 @@ def _ensemble(models: Sequence[BaseFairseqModel], name: str, temperature: float)
             members.append(getattr(model, name))
     if not members:
         raise UserError(f"--path has no {name.replace('_', '-')} model: add one after a colon")
-    return combine([member.leg() for member in members], temperature)
+    return ensemble_of([member.leg() for member in members], temperature)
 
 
 def _as_hypothesis(route: Route) -> Hypothesis:

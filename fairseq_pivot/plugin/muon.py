@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.legs.fast.precision import cpu_has_bfloat16
+from fairseq_pivot.legs.fast.support import cpu_has_bfloat16
 from fairseq_pivot.plugin.config import flag
 
 _HIDDEN = "hidden matrix"

@@ -12,10 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fairseq import checkpoint_utils, options
+import torch
+from fairseq import checkpoint_utils, options, utils
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from omegaconf import DictConfig
+from torch import Tensor
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.checkpoint import copy_whole, naming_errors
@@ -26,6 +28,7 @@ from fairseq_pivot.process import exit_with_launcher, tune_memory_for_command
 from fairseq_pivot.storage import locked
 
 _stock_parse_args_and_arch = options.parse_args_and_arch
+_stock_clip_grad_norm = utils.clip_grad_norm_
 _stock_call_main = distributed_utils.call_main
 _stock_distributed_main = distributed_utils.distributed_main
 _stock_load_checkpoint = checkpoint_utils.load_checkpoint
@@ -44,6 +47,7 @@ def _install_for_our_task() -> None:
     """Replace the functions that cannot tell, once this process is known to run our task."""
     checkpoint_utils.load_checkpoint_to_cpu = _load_checkpoint_to_cpu
     PathManager.copy = copy_whole  # so that a kill cannot leave half a checkpoint_last.pt
+    utils.clip_grad_norm_ = _clip_grad_norm
     tune_memory_for_command()
 
 
@@ -129,6 +133,15 @@ def _load_checkpoint(checkpoint_config: DictConfig, trainer: Any, **kwargs: Any)
         if distributed_utils.is_master(config.distributed_training):
             refuse_another_run(config, trainer.task.training_tokens)
     return _stock_load_checkpoint(checkpoint_config, trainer, **kwargs)
+
+
+def _clip_grad_norm(weights: Any, max_norm: float, aggregate_norm_fn: Any = None) -> Tensor:
+    """Where there is a GPU, fairseq puts the norm on it, and so fails to clip under --cpu."""
+    weights = [weights] if isinstance(weights, Tensor) else list(weights)
+    norm = _stock_clip_grad_norm(weights, 0, aggregate_norm_fn)
+    if max_norm > 0:
+        torch.nn.utils.clip_grads_with_norm_(weights, max_norm, norm)
+    return norm
 
 
 def _load_checkpoint_to_cpu(path: str, *args: Any, **kwargs: Any) -> Any:

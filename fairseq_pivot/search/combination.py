@@ -23,7 +23,7 @@ class Combination:
         self, source: Tensor, pivot_options: SearchOptions, options: SearchOptions
     ) -> list[list[Route]]:
         last_legs = [chain.last_leg(source, pivot_options) for chain in self._chains]
-        translations = search(_LogLinear(last_legs, self._weights), source, options)
+        translations = search(LogLinear(last_legs, self._weights), source, options)
         pivots = last_legs[0].pivots
         return [
             [Route(target, pivots[sentence] if pivots else None) for target in nbest]
@@ -31,7 +31,7 @@ class Combination:
         ]
 
 
-class _LogLinear:
+class LogLinear:
     """One batch. Logits serve for log-probabilities, since the search normalises their sum."""
 
     def __init__(self, last_legs: Sequence[LastLeg], weights: Sequence[float]) -> None:

@@ -17,9 +17,6 @@ def ensemble_of(members: Sequence[DecodingLeg], temperature: float = 1) -> Decod
     return _Ensemble(members, temperature)
 
 
-combine = ensemble_of
-
-
 def _log_mean(log_probs: Sequence[Tensor]) -> Tensor:
     return torch.stack(list(log_probs)).logsumexp(0) - math.log(len(log_probs))
 

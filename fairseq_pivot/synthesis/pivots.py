@@ -19,7 +19,7 @@ from fairseq_pivot.legs.protocol import Searchable, pad
 from fairseq_pivot.search.beam import Hypothesis, search
 from fairseq_pivot.search.cascade import Cascade
 from fairseq_pivot.search.chain import LastLeg
-from fairseq_pivot.search.combination import _LogLinear as LogLinear
+from fairseq_pivot.search.combination import LogLinear
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.search.runaways import is_runaway
 from fairseq_pivot.text.codec import Codec

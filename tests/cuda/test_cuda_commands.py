@@ -52,7 +52,8 @@ PROPORTIONAL_ADAM = "--optimizer", "adam", "--adam-eps", 1, "--lr", 3
 @cache
 def change_in_two_updates(data, start, *flags):
     """fairseq's Adam makes the first update, and the fused one the second."""
-    flags += *JOINT, *TINY, *PROPORTIONAL_ADAM, "--max-tokens", 100, "--label-smoothing", 0.1
+    flags = *PROPORTIONAL_ADAM, *flags
+    flags += *JOINT, *TINY, "--max-tokens", 100, "--label-smoothing", 0.1
     flags += "--source-pivot-checkpoint", start, "--pivot-target-checkpoint", start
     arguments = options.parse_args_and_arch(
         options.get_training_parser(), list(map(str, [data, *flags, "--num-workers", 0]))
@@ -86,6 +87,14 @@ def test_updates_equal_the_cpus(data, joint, connection, precision):
     assert (change - expected).norm() < tolerance * expected.norm()
 
 
+@pytest.mark.parametrize("precision", ["float32", "fp16", "amp"])
+def test_muons_updates_equal_the_cpus(data, joint, precision):
+    run = data, joint, "--optimizer", "pivot_muon", "--lr", 0.01
+    change = change_in_two_updates(*run, *PRECISIONS[precision][0])
+    expected = change_in_two_updates(*run, *ON_THE_CPU)
+    assert (change - expected).norm() < 0.1 * expected.norm()
+
+
 @pytest.mark.parametrize("connection", ["soft", "likelihood"])
 def test_those_updates_would_show_a_missing_connection(data, joint, connection):
     with_term, without = (
@@ -115,7 +124,6 @@ def test_two_workers_equal_one_cpu_with_update_freq(data, tmp_path):
     if not pretend_cuda.is_active() and torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     flags = "--connection", "soft", "--adam-eps", 0.01, "--disable-validation"
-    flags += "--clip-norm", 0  # fairseq cannot clip under --cpu where there is a GPU
     workers = ["--distributed-world-size", 2, "--max-update", 3, "--save-dir", tmp_path / "two"]
     environment = {"NVIDIA_TF32_OVERRIDE": "0"}
     if pretend_cuda.is_active():

@@ -47,6 +47,16 @@ def test_two_workers_resume_and_match_one_with_update_freq(data, tmp_path):
         assert ours[key] == pytest.approx(expected[key], abs=0.01)
 
 
+def test_muon_on_two_workers_matches_one_with_update_freq(data, tmp_path):
+    flags = "--optimizer", "pivot_muon", "--pivot-precision", "float32", "--disable-validation"
+    command = "--no-python", "fairseq-train", data, *JOINT, *TINY, *ADAM, *QUICK, *WORKERS, *flags
+    two_workers(*command, "--save-dir", tmp_path / "two", "--max-update", 3)
+    train(data, tmp_path / "one", *flags, "--update-freq", 2, updates=3)
+    # A step moves a matrix's weights by about 0.002, and may be orthogonalised in bfloat16.
+    two, one = weights(tmp_path / "two"), weights(tmp_path / "one")
+    assert max((two[name] - one[name]).float().abs().mean() for name in one) < 2e-4
+
+
 def test_each_worker_ends_with_equal_weights_under_both_ddps(tmp_path):
     data = tmp_path / "data"  # uneven corpora, and a bridge with fewer pairs than there are workers
     for seed, (pair, count) in enumerate([("xx zz", 41), ("zz yy", 13), ("xx yy", 1)]):

@@ -13,7 +13,8 @@ from fairseq_pivot.inference.masking import Masker
 from fairseq_pivot.inference.passages import passages
 from fairseq_pivot.inference.restore import restore
 from fairseq_pivot.inference.runaway import has_grown, without_loops
-from fairseq_pivot.inference.segments import Segmenter, Writer, standard_code
+from fairseq_pivot.inference.segments import Segmenter, Writer
+from fairseq_pivot.languages import standard_code
 from fairseq_pivot.text.spans import MASK, MaskedText
 from fairseq_pivot.vocabulary import EOS
 
