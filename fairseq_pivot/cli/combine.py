@@ -20,6 +20,7 @@ def run(args: argparse.Namespace) -> None:
     from fairseq_pivot.corpus.readers import read_rows
     from fairseq_pivot.formats.model_folder import read_model, write_model
     from fairseq_pivot.recipes.combination import combine
+    from fairseq_pivot.recipes.output_length import with_tuned_length
 
     if len(args.models) < 2:
         raise UserError("name at least two models")
@@ -33,6 +34,8 @@ def run(args: argparse.Namespace) -> None:
     }
     with new_folder(args.out) as folder:
         combined = combine(models, valid, args.device)
+        if valid:
+            combined = with_tuned_length(combined, valid, device=args.device, report=print)
         write_model(folder, combined, curves)
     for route, weight in zip(combined.routes, combined.weights, strict=True):
         languages = [source, *(leg.target.code for leg in route)]

@@ -58,6 +58,8 @@ def run(args: argparse.Namespace) -> None:
         model = _model_to_export(args)
         if args.stock:
             written = [args.out / checkpoint for checkpoint in write_stock(folder, model)]
+            if model.end_penalty:
+                print("fairseq has no end penalty, so its translations will be shorter")
         else:
             write_model(folder, model, _curves_beside(args.checkpoints))
             written = [args.out]

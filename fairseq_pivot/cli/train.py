@@ -41,7 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_pivot.recipes.training import TrainingOptions, train
+    from fairseq_pivot.recipes.request import TrainingOptions
+    from fairseq_pivot.recipes.training import train
 
     options = TrainingOptions(
         recipe=args.recipe,

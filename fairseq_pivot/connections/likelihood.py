@@ -1,4 +1,8 @@
-"""Equation 15: the likelihood of the bridge corpus, with the pivot as a latent variable."""
+"""Equation 15: the likelihood of the bridge corpus, with the pivot as a latent variable.
+
+These terms search for pivots in every update, as the paper and `--recipe online-likelihood` do.
+`--recipe likelihood` finds the pivots once instead, in `synthesis/pivots.py`.
+"""
 
 from collections.abc import Sequence
 
@@ -7,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fairseq_pivot.connections.base import Update, register_connection
-from fairseq_pivot.legs.protocol import Pair, lengths_of, pad
+from fairseq_pivot.legs.protocol import Pair, pad, without_padding
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.cascade import Cascade, distinct
 from fairseq_pivot.search.runaways import is_runaway
@@ -30,7 +34,7 @@ def bridge_loss_without_runaways(update: Update) -> Tensor:
     reinforced, then found more often, until the leg collapsed.
     """
     assert update.bridge is not None
-    sources, targets = (_unpadded(side) for side in update.bridge)
+    sources, targets = (without_padding(side) for side in update.bridge)
     pivots = [
         [pivot for pivot in searched if not is_runaway(pivot, source, target)]
         for searched, source, target in zip(_searched_pivots(update), sources, targets, strict=True)
@@ -65,8 +69,3 @@ def _negative_log_marginal(cascade: Cascade, bridge: Pair, pivots: Pivots) -> Te
     places = tuple(torch.as_tensor(index, device=device) for index in is_filled.nonzero())
     table = joint.new_full(is_filled.shape, -torch.inf).index_put(places, joint)
     return -table.logsumexp(1).sum()
-
-
-def _unpadded(batch: Tensor) -> list[np.ndarray]:
-    on_host = batch.cpu()
-    return [row[:length] for row, length in zip(on_host.numpy(), lengths_of(on_host), strict=True)]

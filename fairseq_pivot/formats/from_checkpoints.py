@@ -61,6 +61,8 @@ def from_checkpoints(checkpoints: Sequence[Path], sources: Sources) -> StoredMod
     data_teaches_copying = any(name.startswith(COPYING_SPLIT) for name in manifest.files)
     if manifest.like:  # the legs were trained before this folder was made
         longest, data_teaches_copying = max(longest, manifest.like.longest), manifest.like.copies
+    elif first.task_flags.get("freeze_leg") or last.task_flags.get("freeze_leg"):
+        data_teaches_copying = False  # nothing says what the frozen leg was trained on
     # fairseq's own tasks do not read the split that teaches it.
     copies = data_teaches_copying and first.is_of_plugin_task and last.is_of_plugin_task
     return StoredModel([legs], longest=longest, words=data / WORD_COUNTS, copies=copies)

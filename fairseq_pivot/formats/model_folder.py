@@ -79,8 +79,9 @@ class StoredModel(NamedTuple):
 
     def between(self, source: str, target: str) -> "StoredModel | None":
         """The whole model or one of its legs, whichever translates in this direction."""
+        end_penalty = self.end_penalty if target == self.languages[-1] else 0
         single_legs = [
-            self._replace(routes=[[leg]], weights=[1], end_penalty=0) for leg in self.legs
+            self._replace(routes=[[leg]], weights=[1], end_penalty=end_penalty) for leg in self.legs
         ]
         for model in (self, *single_legs):
             if (model.languages[0], model.languages[-1]) == (source, target):

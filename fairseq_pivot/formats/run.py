@@ -36,6 +36,7 @@ class Stage:
     # A flag such as `encoder_checkpoint`, and the stage whose checkpoint it names.
     start_from: dict[str, str] = field(default_factory=dict)
     synthetic: tuple[Synthetic, ...] = ()
+    adds_user_corpora: bool = False  # whether it also trains on those of `train --synthetic`
 
     @property
     def updates(self) -> int:
@@ -69,6 +70,10 @@ class StoredRun:
 @dataclass(frozen=True)
 class _Header:
     version: int
+
+
+def has_run(folder: Path) -> bool:
+    return (folder / _FILE_NAME).is_file()
 
 
 def write_run(folder: Path, run: StoredRun) -> None:
@@ -120,6 +125,7 @@ def _version_2_to_3(run: dict[str, Any]) -> dict[str, Any]:
             synthetic=tuple(
                 Synthetic(method=method, teacher=teacher) for method, teacher in synthetic.items()
             ),
+            adds_user_corpora=name == "direct" and run["synthetic"] is not None,
         )
         for name, flags, start_from, synthetic in run["stages"]
     ]

@@ -83,6 +83,11 @@ def lengths_of(batch: Tensor) -> np.ndarray:
     return (batch != PAD).sum(1).cpu().numpy()
 
 
+def without_padding(batch: Tensor) -> list[np.ndarray]:
+    """The id sequences of a batch: the inverse of `pad`."""
+    return [row[row != PAD] for row in batch.cpu().numpy()]
+
+
 def shifted(target: Tensor) -> Tensor:
     """The token before each one. fairseq starts a sentence with EOS."""
     return torch.cat([torch.full_like(target[:, :1], EOS), target[:, :-1]], 1)

@@ -16,6 +16,7 @@ from fairseq_pivot.formats.checkpoint import (
 from fairseq_pivot.legs.architecture import Architecture, Flags, Weights
 from fairseq_pivot.legs.protocol import submodule_weights
 from fairseq_pivot.plugin import architectures
+from fairseq_pivot.plugin.config import TASK_NAMES
 from fairseq_pivot.plugin.corpora import DIRECT, LEGS
 
 
@@ -50,7 +51,7 @@ class Checkpoint:
 
     @property
     def is_of_plugin_task(self) -> bool:
-        return self.task_flags.get("_name") in ("pivot_joint", "pivot_direct")
+        return self.task_flags.get("_name") in TASK_NAMES
 
     @property
     def first_leg(self) -> TrainedLeg:

@@ -87,13 +87,14 @@ def online_likelihood(plan: Planner) -> None:
 def one_direction(plan: Planner, *, direction: Direction, size: TextSize, fine_tune: bool) -> None:
     """`train --direction`: one translator, on its real pairs and any that the user brings."""
     translator = plan.train_translator(
-        name="direct", direction=direction, updates=plan.updates(size)
+        name="direct", direction=direction, updates=plan.updates(size), adds_user_corpora=True
     )
     plan.add_candidate("direct", translator)
     if fine_tune:
         _fine_tuning_stage(plan, translator, direction, size)
 
 
+# A new recipe also goes into `RECIPE_NAMES`, which the command reads without importing fairseq.
 RECIPES: dict[str, Callable[[Planner], None]] = {
     "best": best,
     "direct": direct,
@@ -122,10 +123,11 @@ def _legs_for_the_bridge(plan: Planner) -> LegStages:
 
 def _direct_stages(plan: Planner, legs: LegStages) -> None:
     """Huck and Ney's back-translated source text, and the second leg's target text beside it."""
+    can_read_the_pivot = plan.legs_share_pivot_vocabulary and not plan.has_user_leg
     reverse = plan.train_translator(
         name="reverse",
         direction=plan.languages.source_pivot.reversed(),
-        encoder_from=None if plan.has_user_leg else legs.pivot_target,
+        encoder_from=legs.pivot_target if can_read_the_pivot else None,
         updates=plan.updates(plan.size_of("source_pivot"), share=2 / 3),
     )
     size = plan.both_legs_size + plan.size_of("bridge")

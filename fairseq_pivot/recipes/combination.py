@@ -31,7 +31,13 @@ def combine(models: Sequence[StoredModel], valid: Sequence[Row], device: str | N
         return tuple(special.softmax([0, *point]).round(2).tolist())
 
     def weighted(weights: tuple[float, ...]) -> StoredModel:
-        return models[0]._replace(routes=routes, weights=list(weights))
+        return StoredModel(
+            routes=routes,
+            weights=list(weights),
+            longest=min(model.longest for model in models),
+            words=next((model.words for model in models if model.words), None),
+            copies=all(model.copies for model in models),
+        )
 
     equal = np.zeros(len(routes) - 1)
     if not valid:

@@ -22,7 +22,7 @@ START = "start"  # the candidate that is the user's own model, before any traini
 ADJUSTING_RATE = 1 / 20  # of the peak rate: it changes a finished model without undoing it
 # A leg with more weights has probably seen far more text than this project has, and at the usual
 # rate it would forget that.
-_SMALL_LEG = 10_000_000
+SMALL_LEG_WEIGHTS = 10_000_000
 
 
 class LegStages(NamedTuple):
@@ -70,7 +70,9 @@ class Planner:
         self.user_legs = user_legs(user_flags)
         self.has_user_leg = any(flag in user_flags for flag in LEG_START_FLAGS)
         self.halves_fit = user_leg_facts.halves_fit if user_leg_facts else not self.has_user_leg
-        self._only_adjusts = user_leg_facts is not None and user_leg_facts.most_weights > _SMALL_LEG
+        self._only_adjusts = (
+            user_leg_facts is not None and user_leg_facts.most_weights > SMALL_LEG_WEIGHTS
+        )
         self.legs_share_pivot_vocabulary = not manifest.has_own_dictionaries(
             self.languages.pivot_target
         )
@@ -133,6 +135,7 @@ class Planner:
         encoder_from: str | None = None,
         decoder_from: str | None = None,
         synthetic: tuple[Synthetic, ...] = (),
+        adds_user_corpora: bool = False,
     ) -> str:
         """Add a stage that trains one translator."""
         flags = {
@@ -142,13 +145,23 @@ class Planner:
         }
         halves = {"encoder_checkpoint": encoder_from, "decoder_checkpoint": decoder_from}
         starts = {flag: stage for flag, stage in halves.items() if stage}
-        stage = Stage(name=name, flags=flags, start_from=starts, synthetic=synthetic)
+        stage = Stage(
+            name=name,
+            flags=flags,
+            start_from=starts,
+            synthetic=synthetic,
+            adds_user_corpora=adds_user_corpora,
+        )
         has_validation_text = self._manifest.valid[self.languages.corpus_for(direction)] > 0
         self._add(stage, updates=updates, rate=rate, validate=has_validation_text)
         return name
 
     def add_candidate(self, name: str, *stages: str) -> None:
-        """Offer a model for export: one translator, or a first and a second leg."""
+        """Offer a model for export: one translator, or a first and a second leg.
+
+        Offer them in the order of training. No model that validates below the first is exported,
+        and where nothing can be validated, the last is.
+        """
         self._candidates[name] = list(stages)
 
     def finished_plan(self) -> Plan:
@@ -182,6 +195,7 @@ class Planner:
         is_first = not self._stages
         for flag in unsuited_flags(replace(stage, flags=flags), is_first=is_first):
             del flags[flag]
+        flags = defaults | flags  # so that our own choice stands where the user's does not suit
         self._stages.append(replace(stage, flags=flags))
 
     def _learning_rates(self, rate: float) -> list[float]:

@@ -13,12 +13,13 @@ _BATCH_FLAGS = ("max_tokens", "update_freq")
 
 def begun_run(work: Path) -> StoredRun | None:
     """The run in this folder. One that saved nothing, say for a bad flag, has not begun."""
-    if any(work.glob("*/*.pt")) or MODEL_FOLDER.is_in(work.parent):
+    has_saved = any(work.glob("*/*.pt")) or any(work.glob("synthetic/*"))
+    if has_saved or MODEL_FOLDER.is_in(work.parent):
         return read_run(work)
     return None
 
 
-def claim(work: Path, wanted: StoredRun) -> Plan:
+def start_or_continue(work: Path, wanted: StoredRun) -> Plan:
     """The plan to follow: if this run has begun, the one that was made then."""
     is_finished = MODEL_FOLDER.is_in(work.parent)
     run = begun_run(work)

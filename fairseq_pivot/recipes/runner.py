@@ -18,7 +18,7 @@ from fairseq_pivot.storage import new_folder
 class Runner:
     plan: Plan
     workspace: Workspace
-    user_corpora: Sequence[str]  # --synthetic, for the stage named "direct"
+    user_corpora: Sequence[str]  # --synthetic
     lock: int  # the file descriptor that keeps other runs out
     device: str | None
     report: Callable[[str], None]
@@ -49,7 +49,7 @@ class Runner:
         synthetic_data = synthetic_folder(
             stage,
             workspace,
-            user_corpora=self.user_corpora if stage.name == "direct" else (),
+            user_corpora=self.user_corpora if stage.adds_user_corpora else (),
             device=self.device,
             report=self.report,
         )

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 from fairseq_pivot.errors import UserError
+from fairseq_pivot.plugin.shapes import PRESETS
 from fairseq_pivot.plugin.train_flags import Flags
 
 LEG_START_FLAGS = ("source_pivot_checkpoint", "pivot_target_checkpoint")
@@ -15,6 +16,7 @@ START_FLAGS = ("finetune_from_model", *LEG_START_FLAGS, *HALF_START_FLAGS)
 _SMALL_CORPUS = 500_000
 _LARGE_CORPUS = 4_000_000
 
+_WIDE_MODEL = 512  # units in an embedding, from which a model needs a lower rate
 _MUON = "pivot_muon"
 _BATCH_FILL = 0.87  # the share of --max-tokens in an average batch
 _LONGEST_WARMUP = 2000
@@ -47,6 +49,8 @@ class Settings:
         self._optimizer = user_flags.get("optimizer", usual_optimizer)
         self._uses_muon = self._optimizer == _MUON
         self.weight_decay = 0.2 if size.tokens < _SMALL_CORPUS else 0.05
+        if self._arch not in PRESETS:
+            raise UserError(f"--arch must be one of {', '.join(PRESETS)}, not {self._arch}")
         self._shared = {
             "arch": self._arch,
             **self._batch_flags(),
@@ -108,7 +112,8 @@ class Settings:
 
     @property
     def peak_rate(self) -> float:
-        is_wide = self._arch in ("pivot_lstm", "pivot_rnnsearch", "pivot_transformer")
+        sizes = {**PRESETS[self._arch], **self._user_flags}
+        is_wide = sizes["decoder_embed_dim"] >= _WIDE_MODEL
         if self._uses_muon:
             return 0.003 if is_wide else 0.01
         return 0.001 if is_wide else 0.003

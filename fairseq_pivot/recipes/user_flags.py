@@ -47,24 +47,26 @@ def unsuited_flags(stage: Stage, *, is_first: bool) -> list[str]:
         unsuited += START_FLAGS
     if len(stage.start_from) == 2 and not is_first:  # all of its sizes come from checkpoints
         unsuited += filter(_SIZE_FLAG.fullmatch, stage.flags)
+    if "disable_validation" in stage.flags:
+        unsuited += _METRIC_FLAGS
     if stage.flags["task"] != "pivot_joint":
         unsuited += _JOINT_FLAGS
         if stage.flags.get("best_checkpoint_metric", "loss") not in _METRICS_OF_ONE_TRANSLATOR:
             unsuited += _METRIC_FLAGS
-        if all(name in stage.flags for name in LEG_START_FLAGS):
-            unsuited += LEG_START_FLAGS
+        unsuited += LEG_START_FLAGS
     if stage.flags.get("connection") != "likelihood":
         unsuited += _ONLINE_LIKELIHOOD_FLAGS
     if stage.flags.get("connection", "none") == "none":
         unsuited.append("connection_weight")
-    if not stage.synthetic and stage.name != "direct":
+    if not stage.synthetic and not stage.adds_user_corpora:
         unsuited += _SYNTHETIC_FLAGS
     return [name for name in stage.flags if name in unsuited]
 
 
 def refuse_unused(user_flags: Flags, stages: Sequence[Stage]) -> None:
     used = {name for stage in stages for name in stage.flags}
-    if all(name in user_flags for name in LEG_START_FLAGS):
+    is_one_direction = any(stage.adds_user_corpora for stage in stages)
+    if all(name in user_flags for name in LEG_START_FLAGS) and not is_one_direction:
         used |= {*LEG_START_FLAGS, "freeze_leg"}  # the recipe itself reads these
     for name in user_flags:
         if name not in used and name != "max_epoch":

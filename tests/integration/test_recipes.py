@@ -90,7 +90,24 @@ def test_train_refuses_before_it_starts(prepared, tmp_path):
         "train", prepared, "--out", tmp_path / "a", "--save-dir=x"
     )
     assert "no prepared.json" in refusal("train", tmp_path, "--out", tmp_path / "a")
+    legs = "--source-pivot-checkpoint", "x.pt", "--pivot-target-checkpoint", "y.pt"
+    assert "applies to no stage" in refusal(
+        "train", prepared, "--out", tmp_path / "a", "--direction", "en-fr", *legs
+    )
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+    # What a plain fairseq-train left is not a run of ours, although it has a lock.
+    (tmp_path / "a/training/tensorboard").mkdir(parents=True)
+    for name in ("lock", "tensorboard/events"):
+        (tmp_path / "a/training" / name).touch()
+    assert "exists already" in refusal("train", prepared, "--out", tmp_path / "a")
+
+
+def test_one_large_leg_is_not_trained_at_a_new_legs_rate(
+    prepared, checkpoint, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fairseq_pivot.recipes.request.SMALL_LEG_WEIGHTS", 100)
+    flags = "--source-pivot-checkpoint", checkpoint
+    assert "--freeze-leg source-pivot" in refusal("train", prepared, "--out", tmp_path, *flags)
 
 
 @pytest.mark.parametrize(("fault", "winner"), [(None, "combined"), ("loops", "cascade")])

@@ -173,12 +173,21 @@ def test_flags_go_only_to_the_stages_that_they_suit():
         planned = stages(manifest(10**5), recipe, word)
         return [name for name, stage in planned.items() if flag in stage.flags]
 
-    metric = "--best-checkpoint-metric=cascade_loss"
-    assert stages_with("likelihood", metric) == ["legs", "likelihood"]
+    planned = stages(manifest(10**5), "likelihood", "--best-checkpoint-metric=cascade_loss")
+    metrics = [stage.flags["best_checkpoint_metric"] for stage in planned.values()]
+    assert metrics == ["cascade_loss", "chrf", "cascade_loss"]
     assert stages_with("online-likelihood", "--pivot-sampling") == ["likelihood"]
     assert stages_with("best", "--decoder-layers=1") == ["legs", "reverse"]
     planned = stages(manifest(10**5), "likelihood", *USER_LEGS, "--max-update=80")
     assert planned["likelihood"].updates == 80
+
+
+def test_a_metric_of_the_users_reaches_only_stages_that_can_log_it():
+    no_bridge = stages(manifest(10**5, 0), "best", "--best-checkpoint-metric=bleu")
+    assert no_bridge["legs"].flags["best_checkpoint_metric"] == "bleu"
+    assert "best_checkpoint_metric" not in no_bridge["direct"].flags
+    planned = stages(manifest(10**5), "best", "--best-checkpoint-metric=source_pivot_bleu")
+    assert planned["direct"].flags["best_checkpoint_metric"] == "chrf"
 
 
 def test_a_second_round_of_back_translation_gets_text_of_its_own(tmp_path):
