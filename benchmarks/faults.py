@@ -21,6 +21,12 @@ from running import COMMAND, TINY, corpus, measured, preparing, triangle_parser
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 CASES = ("prepare", "train", "synthesize", "export", "nodes", "dead-worker")
+# A resumed log averages over other spans of updates, and the manifest has the curves' checksum.
+DIFFER_AFTER_RESUMING = ("curves.json", "model.json")
+LONGEST_WAIT_SECONDS = 14  # before a kill
+SPARE_BYTES = 2**17  # on the filled disk: enough for the log, but not for a checkpoint
+
+Snapshot = set[tuple[Path, int]]  # each file, and when it last changed
 
 
 def files_below(folder: Path) -> list[Path]:
@@ -28,89 +34,106 @@ def files_below(folder: Path) -> list[Path]:
     return [Path(root, name) for root, _, names in os.walk(folder) for name in names]
 
 
-def results(folder: Path) -> dict[str, bytes]:
+def results(folder: Path) -> dict[Path, bytes]:
     """What a command leaves for the user, without its working files."""
+    names = (path.relative_to(folder) for path in files_below(folder))
     return {
-        str(path.relative_to(folder)): path.read_bytes()
-        for path in files_below(folder)
-        if not any(
-            part.startswith(".") or part.endswith(("training", ".unfinished"))
-            for part in path.relative_to(folder).parts
-        )
-        and path.name not in ("curves.json", "model.json")  # a resumed log averages other spans
+        name: (folder / name).read_bytes()
+        for name in names
+        if not is_working_file(name) and name.name not in DIFFER_AFTER_RESUMING
     }
 
 
-def state(folder: Path) -> set[tuple[Path, int]]:
+def is_working_file(name: Path) -> bool:
+    return any(
+        part.startswith(".") or part.endswith(("training", ".unfinished")) for part in name.parts
+    )
+
+
+def snapshot(folder: Path) -> Snapshot:
     with contextlib.suppress(FileNotFoundError):
         return {(path, path.stat().st_mtime_ns) for path in files_below(folder)}
     return set()
 
 
-def begin(words: list[object], folder: Path) -> subprocess.Popen:
+def start_command(arguments: list[object], folder: Path) -> subprocess.Popen:
     """Start a command, and wait until it first writes."""
-    before = state(folder)
-    run = subprocess.Popen([*COMMAND, *map(str, words), "--out", folder / "out"], **QUIET)
-    while run.poll() is None and state(folder) <= before:
+    before = snapshot(folder)
+    run = subprocess.Popen([*COMMAND, *map(str, arguments), "--out", folder / "out"], **QUIET)
+    while run.poll() is None and snapshot(folder) <= before:
         time.sleep(0.005)
     return run
 
 
-def wait_for_a_write(run: subprocess.Popen, folder: Path, before: set[tuple[Path, int]]) -> bool:
+def wait_for_a_write(run: subprocess.Popen, folder: Path, before: Snapshot) -> bool:
+    """Returns whether a file is half written, which it is not if the command ended first."""
     while run.poll() is None:
-        if any(".partial" in str(p) or p.suffix == ".tmp" for p, _ in state(folder) - before):
+        changed = [path for path, _ in snapshot(folder) - before]
+        if any(".partial" in str(path) or path.suffix == ".tmp" for path in changed):
             return True
         time.sleep(0.002)
     return False
 
 
-def kill_often(words: list[object], scratch: Path, kills: int) -> None:
-    """Kill a command again and again, then let it finish, beside an undisturbed run."""
-    verb, rng = str(words[0]), random.Random(1)
-    calm, folder = scratch / verb, scratch / f"{verb}-killed"
-    run, start = begin(words, calm), time.time()
-    assert run.wait() == 0, f"{verb} failed"
-    seconds = min(14, max(changed for _, changed in state(calm)) / 1e9 - start)
-    expected, killed, writing = results(calm), 0, 0
-    while killed < kills:
-        before = state(folder)
-        with begin(words, folder) as run:
-            if killed % 2:
-                writing += wait_for_a_write(run, folder, before)
+def run_undisturbed(arguments: list[object], folder: Path) -> float:
+    """Returns the seconds from the command's first write to its last."""
+    run = start_command(arguments, folder)
+    first_write = time.time()
+    assert run.wait() == 0, f"{arguments[0]} failed"
+    last_write = max(nanoseconds for _, nanoseconds in snapshot(folder)) / 1e9
+    return max(0, last_write - first_write)
+
+
+def kill_often(arguments: list[object], scratch: Path, wanted_kills: int) -> None:
+    """Kill a command again and again, then let it finish, and compare it with a calm run."""
+    verb, rng = str(arguments[0]), random.Random(1)
+    longest_wait = min(LONGEST_WAIT_SECONDS, run_undisturbed(arguments, scratch / verb))
+    expected, folder = results(scratch / verb), scratch / f"{verb}-killed"
+    kills = kills_in_a_write = 0
+    while kills < wanted_kills:
+        before = snapshot(folder)
+        with start_command(arguments, folder) as run:
+            if kills % 2:
+                kills_in_a_write += wait_for_a_write(run, folder, before)
             else:
-                time.sleep(max(0, rng.uniform(0, seconds)))
+                time.sleep(rng.uniform(0, longest_wait))
             run.kill()
-        time.sleep(0.2)
-        found = results(folder)
-        assert verb == "train" or found.items() <= expected.items(), f"{verb} left half a result"
-        killed += run.returncode < 0
-        if found == expected and (verb != "train" or (folder / "out/model.json").exists()):
+        time.sleep(0.2)  # for a trainer to notice that its parent is gone
+        was_killed, left_behind = run.returncode < 0, results(folder)
+        kills += was_killed
+        if verb == "train":  # its folder counts as a model only once it has the manifest
+            is_finished = left_behind == expected and (folder / "out/model.json").exists()
+        else:
+            assert left_behind.items() <= expected.items(), f"{verb} left half a result"
+            is_finished = left_behind == expected
+        if is_finished:
             shutil.rmtree(folder)
         else:
-            assert run.returncode < 0, f"{verb} failed when run again"
-    measured(*words, "--out", folder / "out")
+            assert was_killed, f"{verb} failed when run again"
+    measured(*arguments, "--out", folder / "out")
     assert results(folder) == expected, f"{verb} ended with another result"
-    print(f"{verb}: the same result after {killed} kills, {writing} of them in a write", flush=True)
+    print(f"{verb}: the same result after {kills} kills, {kills_in_a_write} in a write", flush=True)
 
 
 def fill_disk(data: Path, disk: Path) -> None:
     out, filler = Path(tempfile.mkdtemp(dir=disk)), disk / "filler"
-    words = "train", data, "--out", out, "--recipe", "independent", *TINY, "--max-update", 60
-    command = [*COMMAND, *map(str, words), "--save-interval-updates", "10"]
-    last = out / "training/legs/checkpoint_last.pt"
+    arguments = "train", data, "--out", out, "--recipe", "independent", *TINY, "--max-update", 60
+    command = [*COMMAND, *map(str, arguments), "--save-interval-updates", "10"]
+    last = out / "training/legs/checkpoint_last.pt"  # it is there until the run finishes
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as run:
         while run.poll() is None and not last.exists():
             time.sleep(0.01)
-        filler.write_bytes(bytes(shutil.disk_usage(disk).free - 2**17))
-        said = run.communicate()[1]
-    assert run.returncode == 1 and "Traceback" not in said, said
+        filler.write_bytes(bytes(shutil.disk_usage(disk).free - SPARE_BYTES))
+        _, errors = run.communicate()
+    assert run.returncode == 1 and "Traceback" not in errors, errors
     torch.load(last, weights_only=True)
     filler.unlink()
     subprocess.run(command, check=True, **QUIET)
     shutil.rmtree(out)
-    print(f"a full disk: continued after “{said.splitlines()[-1].partition(' (see')[0]}”")
+    message, _, _ = errors.splitlines()[-1].partition(" (see")
+    print(f"a full disk: continued after “{message}”")
 
 
 @contextlib.contextmanager
@@ -126,25 +149,26 @@ def two_nodes(data: Path, out: Path, *flags: object) -> Iterator[list[subprocess
         *("--cpu", "--distributed-world-size", 2, "--distributed-backend", "gloo"),
         *("--ddp-backend", "legacy_ddp", "--no-epoch-checkpoints", "--save-dir", out, *flags),
     ]
-    env = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "OMP_NUM_THREADS": "1"}
+    _, loopback = socket.if_nameindex()[0]
+    env = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
     with contextlib.ExitStack() as stack:
         commands = (list(map(str, [*launch, "--node_rank", rank, *trainer])) for rank in (0, 1))
-        yield [stack.enter_context(subprocess.Popen(own, env=env, **QUIET)) for own in commands]
+        yield [
+            stack.enter_context(subprocess.Popen(command, env=env, **QUIET)) for command in commands
+        ]
 
 
 def resume_on_two_nodes(data: Path, scratch: Path) -> None:
     for connection in ("none", "hard", "soft", "likelihood"):
-        folders = scratch / f"{connection}-whole", scratch / f"{connection}-parts"
-        for folder, updates in ((folders[0], 32), (folders[1], 5), (folders[1], 32)):
-            with two_nodes(
-                data, folder, "--connection", connection, "--max-update", updates
-            ) as nodes:
+        at_once, resumed = scratch / f"{connection}-at-once", scratch / f"{connection}-resumed"
+        for folder, updates in ((at_once, 32), (resumed, 5), (resumed, 32)):
+            flags = "--connection", connection, "--max-update", updates
+            with two_nodes(data, folder, *flags) as nodes:
                 assert [node.wait() for node in nodes] == [0, 0]
-        whole, parts = (
-            torch.load(own / "checkpoint_last.pt", weights_only=True) for own in folders
-        )
-        assert whole["extra_state"]["train_iterator"]["epoch"] > 1
-        torch.testing.assert_close(parts["model"], whole["model"], rtol=0, atol=0)
+        expected = torch.load(at_once / "checkpoint_last.pt", weights_only=True)
+        actual = torch.load(resumed / "checkpoint_last.pt", weights_only=True)
+        assert expected["extra_state"]["train_iterator"]["epoch"] > 1
+        torch.testing.assert_close(actual["model"], expected["model"], rtol=0, atol=0)
         print(f"two nodes, {connection}: resumed to the same weights", flush=True)
 
 
@@ -152,9 +176,10 @@ def lose_a_worker(data: Path, out: Path) -> None:
     with two_nodes(data, out, "--max-update", 10**6, "--save-interval-updates", 10) as nodes:
         while nodes[0].poll() is None and not (out / "checkpoint_last.pt").exists():
             time.sleep(0.01)
+        # The second launcher's only child is its worker.
         subprocess.run(["pkill", "-KILL", "-P", str(nodes[1].pid)], check=True)
         start = time.monotonic()
-        assert all(node.wait(120) for node in nodes)
+        assert all(node.wait(timeout=120) != 0 for node in nodes)
     torch.load(out / "checkpoint_last.pt", weights_only=True)
     print(f"a dead worker: both nodes failed within {time.monotonic() - start:.0f} s")
 
@@ -165,7 +190,8 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20, help="of each command")
     parser.add_argument("--small-disk", type=Path, help="a file system of about 100 MB, to fill")
     args = parser.parse_args()
-    prepare = [*preparing(args.text, args.langs), "--bridge", corpus(args.text, *args.langs[::2])]
+    source, _, target = args.langs
+    prepare = [*preparing(args.text, args.langs), "--bridge", corpus(args.text, source, target)]
     with tempfile.TemporaryDirectory() as name:
         scratch, data = Path(name), Path(name, "data")
         measured(*prepare, "--out", data)
@@ -173,14 +199,16 @@ def main() -> None:
         model = scratch / "model"
         if {"synthesize", "export"} & set(args.cases):
             measured("train", data, "--out", model, "--recipe", "independent", *short)
-        for words in (
-            prepare,
-            ["train", data, *short],
-            ["synthesize", model, data, "--method", "target", "--sample"],
-            ["export", model / "training/legs/checkpoint_last.pt"],
-        ):
-            if words[0] in args.cases:
-                kill_often(words, scratch, args.kills)
+        commands = {
+            "prepare": prepare,
+            "train": ["train", data, *short],
+            "synthesize": ["synthesize", model, data, "--method", "target", "--sample"],
+            # With no validation there is no best checkpoint, so the finished run keeps the last.
+            "export": ["export", model / "training/legs/checkpoint_last.pt"],
+        }
+        for verb, arguments in commands.items():
+            if verb in args.cases:
+                kill_often(arguments, scratch, args.kills)
         if "nodes" in args.cases:
             resume_on_two_nodes(data, scratch)
         if "dead-worker" in args.cases:

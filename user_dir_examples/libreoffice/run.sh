@@ -20,6 +20,9 @@ if [ ! -d "$out/data" ]; then
 fi
 
 fairseq-pivot train "$out/data" --out "$out/model" "$@"
-fairseq-pivot translate "$out/model" --show-pivot --input "$text/test.es" --output "$out/test.tsv"
-echo "== BLEU $(cut -f 2 "$out/test.tsv" | sacrebleu "$text/test.fr" -b) on the test text"
-paste "$text/test.es" "$out/test.tsv" | sed -n $'1,5s/$/\\\n/; 1,5s/\t/\\\n  →  /gp'
+fairseq-pivot evaluate "$out/model" --test "$text/test"
+
+echo "== Some test sentences, and then their translations"
+head -n 5 "$text/test.es" | tee "$out/sample.es"
+echo
+fairseq-pivot translate "$out/model" --input "$out/sample.es"
