@@ -1,4 +1,4 @@
-# Sourced by the four recipes, whose first arguments are DATA and OUT.
+# Sourced by the four scripts, whose first arguments are DATA and OUT.
 set -euo pipefail
 data=$1
 out=$2

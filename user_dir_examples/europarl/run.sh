@@ -25,5 +25,7 @@ fairseq-pivot train "$out/data" --out "$out/likelihood" --recipe online-likeliho
   --source-pivot-checkpoint "$start" --pivot-target-checkpoint "$start" \
   --pivot-top-k 10 --lr 0.0001 "$@"
 
-fairseq-pivot evaluate "$out"/{independent,hard,soft} "$out/likelihood/training/candidates/likelihood" \
+# That run exports the legs that it started from if they validate better, so name what it trained.
+likelihood=$out/likelihood/training/candidates/likelihood
+fairseq-pivot evaluate "$out"/{independent,hard,soft} "$likelihood" \
   --test "$text/test" --lowercase --report "$out/report.html"
