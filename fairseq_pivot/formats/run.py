@@ -20,6 +20,7 @@ class Synthetic:
 
     method: str  # as in `fairseq-pivot synthesize`
     teacher: str  # the stage that translates; for the method "pivot", that of the first leg
+    sample: int | None = None  # draw each token from this many of the likeliest, and do not search
     second_leg: str | None = None  # these two serve only that method
     proposer: str | None = None
 

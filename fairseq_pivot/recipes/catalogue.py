@@ -130,17 +130,20 @@ def _direct_stages(plan: Planner, legs: LegStages) -> None:
         encoder_from=legs.pivot_target if can_read_the_pivot else None,
         updates=plan.updates(plan.size_of("source_pivot"), share=2 / 3),
     )
+    synthetic = [
+        Synthetic(method="source", teacher=reverse),
+        Synthetic(method="target", teacher=legs.pivot_target),
+    ]
+    if plan.has_little_text:  # a second source for each real target, and time to learn from it
+        synthetic.append(Synthetic(method="source", teacher=reverse, sample=10))
     size = plan.both_legs_size + plan.size_of("bridge")
     translator = plan.train_translator(
         name="direct",
         direction=plan.languages.source_target,
         encoder_from=legs.source_pivot if plan.halves_fit else None,
         decoder_from=legs.pivot_target if plan.halves_fit else None,
-        synthetic=(
-            Synthetic(method="source", teacher=reverse),
-            Synthetic(method="target", teacher=legs.pivot_target),
-        ),
-        updates=plan.updates(size),
+        synthetic=tuple(synthetic),
+        updates=plan.updates(size, share=2 if plan.has_little_text else 1),
     )
     plan.add_candidate("direct", translator)
     _fine_tuning_stage(plan, translator, plan.languages.source_target, size)

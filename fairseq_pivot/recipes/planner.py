@@ -91,6 +91,7 @@ class Planner:
         )
         self.updates = self._settings.updates
         self.updates_in_a_pass = self._settings.updates_in_a_pass
+        self.has_little_text = self._settings.has_little_text
         self.asked_updates = self._settings.asked_updates
 
         self._stages: list[Stage] = []

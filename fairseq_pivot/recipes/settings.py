@@ -48,13 +48,14 @@ class Settings:
         usual_optimizer = "adam" if "memory_efficient_fp16" in user_flags else _MUON
         self._optimizer = user_flags.get("optimizer", usual_optimizer)
         self._uses_muon = self._optimizer == _MUON
-        self.weight_decay = 0.2 if size.tokens < _SMALL_CORPUS else 0.05
+        self.has_little_text = size.tokens < _SMALL_CORPUS
+        self.weight_decay = 0.2 if self.has_little_text else 0.05
         if self._arch not in PRESETS:
             raise UserError(f"--arch must be one of {', '.join(PRESETS)}, not {self._arch}")
         self._shared = {
             "arch": self._arch,
             **self._batch_flags(),
-            **self._regularisation_flags(size.tokens, may_cut_subwords),
+            **self._regularisation_flags(may_cut_subwords),
             **self._optimizer_flags(),
             **user_flags,
         }
@@ -95,13 +96,13 @@ class Settings:
             "distributed_world_size": workers,
         }
 
-    def _regularisation_flags(self, tokens: int, may_cut_subwords: bool) -> Flags:
+    def _regularisation_flags(self, may_cut_subwords: bool) -> Flags:
         if self._arch == "pivot_transformer_small":  # too narrow for more
             dropout = 0.1
         else:
-            dropout = 0.2 if self._is_large or tokens < _SMALL_CORPUS else 0.1
+            dropout = 0.2 if self._is_large or self.has_little_text else 0.1
         flags = {"dropout": dropout, "label_smoothing": 0.1, "clip_norm": 1}
-        if tokens < _SMALL_CORPUS and may_cut_subwords:
+        if self.has_little_text and may_cut_subwords:
             flags["subword_dropout"] = 0.1  # little text goes further when cut in many ways
         return flags
 

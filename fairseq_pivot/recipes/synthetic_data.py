@@ -88,7 +88,7 @@ def _synthesize(synthetic: Synthetic, workspace: Workspace, device: str | None) 
     return synthesize(
         workspace.model(teacher_stages),
         workspace.data,
-        SynthesisSettings(synthetic.method),
+        SynthesisSettings(synthetic.method, sample=synthetic.sample),
         workspace.synthetic_prefix(synthetic),
         proposer=proposer,
         device=device,

@@ -52,7 +52,8 @@ class Workspace:
     def synthetic_prefix(self, synthetic: Synthetic) -> Path:
         """Text is named for its teacher too, so that a second round never reuses the first's."""
         teacher = Path(synthetic.teacher).stem
-        return self.folder / "synthetic" / f"{synthetic.method}-by-{teacher}"
+        how = "" if synthetic.sample is None else "-sampled"
+        return self.folder / "synthetic" / f"{synthetic.method}{how}-by-{teacher}"
 
     def candidate_folder(self, name: str) -> Path:
         return self.folder / "candidates" / name
