@@ -32,7 +32,10 @@ def precision_flag() -> Any:
 
 
 def connection_flag() -> Any:
-    return flag("none", "what joins the legs: none, hard, soft, likelihood, or one you registered")
+    return flag(
+        "none",
+        "what joins the legs: none, hard, soft, likelihood, unfiltered-likelihood, or one you registered",
+    )
 
 
 @dataclass

@@ -9,6 +9,7 @@ from functools import partial
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.run import Synthetic
+from fairseq_pivot.plugin.config import TaskConfig
 from fairseq_pivot.recipes.planner import ADJUSTING_RATE, LegStages, Planner
 from fairseq_pivot.recipes.settings import TextSize
 from fairseq_pivot.triangle import Direction
@@ -69,8 +70,8 @@ def likelihood(plan: Planner) -> None:
 def online_likelihood(plan: Planner) -> None:
     """Equation 15 as the paper trains it, with a search for pivots in every update."""
     legs = _legs_for_the_bridge(plan)
-    # A pass and a half over the bridge, whose batches are a quarter of the usual size.
-    wanted = 6 * plan.updates_in_a_pass(plan.size_of("bridge"))
+    passes, bridge_share = 1.5, plan.user_flags.get("bridge_share", TaskConfig.bridge_share)
+    wanted = round(passes * plan.updates_in_a_pass(plan.size_of("bridge")) / bridge_share)
     fewest = plan.updates(plan.larger_leg_size, share=1 / 8)
     most = plan.updates(plan.larger_leg_size, share=1 / 2)
     usual_updates = max(fewest, min(wanted, most))

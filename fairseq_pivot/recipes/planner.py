@@ -15,7 +15,12 @@ from fairseq_pivot.recipes.settings import (
     TextSize,
     checkpoint_flags,
 )
-from fairseq_pivot.recipes.user_flags import check_user_flags, refuse_unused, unsuited_flags
+from fairseq_pivot.recipes.user_flags import (
+    check_user_flags,
+    refuse_unused,
+    unsuited_flags,
+    with_user_schedule,
+)
 from fairseq_pivot.triangle import CorpusName, Direction
 
 START = "start"  # the candidate that is the user's own model, before any training
@@ -83,26 +88,27 @@ class Planner:
         self.larger_leg_size = TextSize(
             tokens=max(first.tokens, second.tokens), pairs=max(first.pairs, second.pairs)
         )
+        # A large model, or one of unknown size, has no time to learn other cuts of its subwords.
+        starts_from_checkpoint = any(flag in user_flags for flag in START_FLAGS)
+        has_small_legs = user_leg_facts is not None and not self._only_adjusts
         self._settings = Settings(
             size or self.larger_leg_size,
             gpus=gpus,
-            may_cut_subwords=manifest.subwords and not self._has_unknown_start(user_leg_facts),
+            may_cut_subwords=manifest.subwords and (has_small_legs or not starts_from_checkpoint),
             user_flags=self.user_flags,
         )
-        self.updates = self._settings.updates
-        self.updates_in_a_pass = self._settings.updates_in_a_pass
         self.has_little_text = self._settings.has_little_text
         self.asked_updates = self._settings.asked_updates
 
         self._stages: list[Stage] = []
         self._candidates: dict[str, list[str]] = {}
-        self._first_rate = 1.0
 
-    def _has_unknown_start(self, user_leg_facts: UserLegFacts | None) -> bool:
-        """Whether the run starts from a model that may have no time to learn other cuts."""
-        if user_leg_facts:
-            return self._only_adjusts
-        return any(flag in self.user_flags for flag in START_FLAGS)
+    def updates(self, size: TextSize, *, share: float = 1) -> int:
+        """A share of the updates that a new model needs on so much text."""
+        return self._settings.updates(size, share=share)
+
+    def updates_in_a_pass(self, size: TextSize) -> int:
+        return self._settings.updates_in_a_pass(size)
 
     def size_of(self, corpus: CorpusName) -> TextSize:
         return corpus_size(self._manifest, corpus)
@@ -167,7 +173,8 @@ class Planner:
 
     def finished_plan(self) -> Plan:
         refuse_unused(self.user_flags, self._stages)
-        return Plan(stages=self._stages, candidates=self._starting_model() | self._candidates)
+        stages = with_user_schedule(self._stages, self.user_flags)
+        return Plan(stages=stages, candidates=self._starting_model() | self._candidates)
 
     def _starting_model(self) -> dict[str, list[str]]:
         """The user's own model is a candidate too, so that training never makes it worse."""
@@ -182,32 +189,17 @@ class Planner:
             raise UserError(f"the recipe has two stages named {stage.name}")
         if stage.start_from and self._only_adjusts:
             rate = min(rate, ADJUSTING_RATE)
-        if not self._stages:
-            self._first_rate = rate
         defaults = stage.flags | checkpoint_flags(
             updates=updates,
             checks=2 if stage.start_from else 3,
             validate=validate and "disable_validation" not in self.user_flags,
         )
-        if stage.start_from and "optimizer" not in self.user_flags:
+        if stage.start_from and self._settings.weight_decay:
             defaults["weight_decay"] = self._settings.weight_decay / 2
-        flags = self._settings.stage_flags(defaults, updates=updates, warmup=self._warmup(updates))
-        flags["lr"] = self._learning_rates(rate)
+        flags = self._settings.stage_flags(defaults, updates=updates)
+        flags["lr"] = [self._settings.peak_rate * rate]
         is_first = not self._stages
         for flag in unsuited_flags(replace(stage, flags=flags), is_first=is_first):
             del flags[flag]
         flags = defaults | flags  # so that our own choice stands where the user's does not suit
         self._stages.append(replace(stage, flags=flags))
-
-    def _learning_rates(self, rate: float) -> list[float]:
-        """The user's --lr is the first stage's, and the later stages keep their proportion."""
-        if "lr" in self.user_flags:
-            return [lr * (rate / self._first_rate) for lr in self.user_flags["lr"]]
-        return [self._settings.peak_rate * rate]
-
-    def _warmup(self, updates: int) -> int:
-        """The same holds for --warmup-updates, in proportion to each stage's length."""
-        if "warmup_updates" not in self.user_flags:
-            return self._settings.usual_warmup(updates)
-        first_updates = self._stages[0].updates if self._stages else updates
-        return round(self.user_flags["warmup_updates"] * updates / first_updates)

@@ -18,9 +18,20 @@ _LARGE_CORPUS = 4_000_000
 
 _WIDE_MODEL = 512  # units in an embedding, from which a model needs a lower rate
 _MUON = "pivot_muon"
+# A new model makes 9 passes over 240,000 tokens, and half as many over six times the text.
+_REFERENCE_PASSES, _REFERENCE_TOKENS, _PASSES_EXPONENT = 9, 240_000, 0.4
+_MOST_PASSES = 30
+
 _BATCH_FILL = 0.87  # the share of --max-tokens in an average batch
 _LONGEST_WARMUP = 2000
-_COUNTS = ("max_update", "max_epoch", "max_tokens", "batch_size", "distributed_world_size")
+_POSITIVE_FLAGS = (
+    "bridge_share",
+    "max_update",
+    "max_epoch",
+    "max_tokens",
+    "batch_size",
+    "distributed_world_size",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,9 +49,9 @@ class Settings:
     def __init__(
         self, size: TextSize, *, gpus: int, may_cut_subwords: bool, user_flags: Flags
     ) -> None:
-        for name in _COUNTS:
-            if user_flags.get(name, 1) < 1:
-                raise UserError(f"--{name.replace('_', '-')} needs a whole number above 0")
+        for name in _POSITIVE_FLAGS:
+            if user_flags.get(name, 1) <= 0:
+                raise UserError(f"--{name.replace('_', '-')} must be above 0")
         self._gpus, self._user_flags = gpus, user_flags
         self._is_large = gpus > 0 and size.tokens > _LARGE_CORPUS
         self._arch = user_flags.get("arch", "pivot_lstm" if self._is_large else "pivot_lstm_small")
@@ -50,6 +61,8 @@ class Settings:
         self._uses_muon = self._optimizer == _MUON
         self.has_little_text = size.tokens < _SMALL_CORPUS
         self.weight_decay = 0.2 if self.has_little_text else 0.05
+        if self._optimizer not in (_MUON, "adam"):
+            self.weight_decay = 0  # other optimizers add it to the gradient, where this is too much
         if self._arch not in PRESETS:
             raise UserError(f"--arch must be one of {', '.join(PRESETS)}, not {self._arch}")
         self._shared = {
@@ -81,7 +94,8 @@ class Settings:
     def _updates_from_scratch(self, size: TextSize) -> int:
         """A small corpus wants more passes than a large one."""
         fewest_passes = 10 if self._gpus else 3
-        passes = min(30, max(fewest_passes, 9 * (240_000 / size.tokens) ** 0.4))
+        passes = _REFERENCE_PASSES * (_REFERENCE_TOKENS / size.tokens) ** _PASSES_EXPONENT
+        passes = min(_MOST_PASSES, max(fewest_passes, passes))
         if not self._uses_muon:
             passes *= 2
         return max(100, round(self.updates_in_a_pass(size) * passes))
@@ -107,9 +121,12 @@ class Settings:
         return flags
 
     def _optimizer_flags(self) -> Flags:
-        if "optimizer" in self._user_flags:
-            return {}
-        return {"optimizer": self._optimizer, "weight_decay": self.weight_decay}
+        flags: Flags = {"optimizer": self._optimizer}
+        if self.weight_decay:
+            flags["weight_decay"] = self.weight_decay
+        if self._optimizer == "adam":
+            flags["adam_betas"] = "(0.9,0.98)"
+        return flags
 
     @property
     def peak_rate(self) -> float:
@@ -123,18 +140,14 @@ class Settings:
     def warmup_share(self) -> float:
         return 1 / 10 if "transformer" in self._arch else 1 / 15
 
-    def stage_flags(self, stage_defaults: Flags, *, updates: int, warmup: int) -> Flags:
+    def stage_flags(self, stage_defaults: Flags, *, updates: int) -> Flags:
         flags = self._shared | stage_defaults | self._user_flags | {"max_update": updates}
         if "lr_scheduler" not in self._user_flags:
             flags["lr_scheduler"] = "polynomial_decay"
             flags.setdefault("total_num_update", updates + 1)  # so the last update still learns
-        if "lr_scheduler" not in self._user_flags or "warmup_updates" in self._user_flags:
-            flags["warmup_updates"] = warmup
+            flags["warmup_updates"] = min(int(updates * self.warmup_share), _LONGEST_WARMUP)
         flags.pop("max_epoch", None)  # stopped by that, fairseq would not save the last updates
         return flags
-
-    def usual_warmup(self, updates: int) -> int:
-        return min(int(updates * self.warmup_share), _LONGEST_WARMUP)
 
 
 def checkpoint_flags(*, updates: int, checks: int, validate: bool) -> Flags:

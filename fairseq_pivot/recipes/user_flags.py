@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.run import Stage
@@ -45,7 +46,8 @@ def unsuited_flags(stage: Stage, *, is_first: bool) -> list[str]:
     unsuited: list[str] = []
     if stage.start_from or not is_first:
         unsuited += START_FLAGS
-    if len(stage.start_from) == 2 and not is_first:  # all of its sizes come from checkpoints
+    takes_sizes_from_checkpoints = len(stage.start_from) == 2  # both legs, or both halves
+    if takes_sizes_from_checkpoints and not is_first:
         unsuited += filter(_SIZE_FLAG.fullmatch, stage.flags)
     if "disable_validation" in stage.flags:
         unsuited += _METRIC_FLAGS
@@ -61,6 +63,25 @@ def unsuited_flags(stage: Stage, *, is_first: bool) -> list[str]:
     if not stage.synthetic and not stage.adds_user_corpora:
         unsuited += _SYNTHETIC_FLAGS
     return [name for name in stage.flags if name in unsuited]
+
+
+def with_user_schedule(stages: Sequence[Stage], user_flags: Flags) -> list[Stage]:
+    """--lr and --warmup-updates are the main stage's, and the others keep their proportion.
+
+    The main stage is the first that trains both legs, or else the first of all.
+    """
+    main = next((stage for stage in stages if stage.flags["task"] == "pivot_joint"), stages[0])
+    scaled = []
+    for stage in stages:
+        flags = dict(stage.flags)
+        if "lr" in user_flags:
+            proportion = stage.flags["lr"][0] / main.flags["lr"][0]
+            flags["lr"] = [rate * proportion for rate in user_flags["lr"]]
+        if "warmup_updates" in user_flags:
+            proportion = stage.updates / main.updates
+            flags["warmup_updates"] = round(user_flags["warmup_updates"] * proportion)
+        scaled.append(replace(stage, flags=flags))
+    return scaled
 
 
 def refuse_unused(user_flags: Flags, stages: Sequence[Stage]) -> None:

@@ -20,6 +20,11 @@ _NONSENSE_BLEU = 1
 _NONSENSE_CHRF = 20
 
 
+def is_user_checkpoint(stage: str) -> bool:
+    """In a plan, the full path of a checkpoint that the user gave stands as a stage's name does."""
+    return Path(stage).is_absolute()
+
+
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
@@ -27,14 +32,14 @@ class Workspace:
 
     def is_done(self, stage: str) -> bool:
         """A checkpoint that the user gave counts as a stage that is done."""
-        return Path(stage).is_absolute() or (self.folder / stage / "done").exists()
+        return is_user_checkpoint(stage) or (self.folder / stage / "done").exists()
 
     def mark_done(self, stage: str) -> None:
         (self.folder / stage / "done").touch()
 
     def checkpoint(self, stage: str) -> Path:
         """The one that validated best, or else the last. A stage that was left out has none."""
-        if Path(stage).is_absolute():
+        if is_user_checkpoint(stage):
             return Path(stage)
         best = self.folder / stage / "checkpoint_best.pt"
         return best if best.exists() else best.with_name("checkpoint_last.pt")
@@ -51,7 +56,7 @@ class Workspace:
 
     def synthetic_prefix(self, synthetic: Synthetic) -> Path:
         """Text is named for its teacher too, so that a second round never reuses the first's."""
-        teacher = Path(synthetic.teacher).stem
+        teacher = "user" if is_user_checkpoint(synthetic.teacher) else synthetic.teacher
         how = "" if synthetic.sample is None else "-sampled"
         return self.folder / "synthetic" / f"{synthetic.method}{how}-by-{teacher}"
 
@@ -65,7 +70,7 @@ class Workspace:
 
     def is_too_weak_to_teach(self, stage: str, leg: str = "") -> bool:
         """Whether a translator never got beyond nonsense. `leg` names one of a joint stage's."""
-        if Path(stage).is_absolute():
+        if is_user_checkpoint(stage):
             return False
         checks = curves(self.folder / stage)["valid"]
 

@@ -74,10 +74,10 @@ class PivotFinder:
         pivots: dict[int, ScoredPivot | None] = {}
         for start in range(0, len(pairs), _BATCH_PAIRS):
             batch = by_length[start : start + _BATCH_PAIRS]
-            found = self._find_in_batch(
+            batch_pivots = self._find_in_batch(
                 [sources[index] for index in batch], [targets[index] for index in batch], beam
             )
-            pivots.update(zip(batch, found, strict=True))
+            pivots.update(zip(batch, batch_pivots, strict=True))
         return [pivots[index] for index in range(len(pairs))]
 
     @torch.no_grad()

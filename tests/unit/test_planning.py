@@ -145,14 +145,17 @@ def test_the_online_likelihood_stage_follows_the_bridge_within_bounds():
 
 
 def test_large_legs_of_the_users_are_only_adjusted():
-    def likelihood_flags(weights):
+    def likelihood_flags(weights, *words):
         facts = UserLegFacts(halves_fit=True, most_weights=weights)
-        planner = Planner(manifest(200_000), parse(USER_LEGS), gpus=0, user_leg_facts=facts)
+        planner = Planner(
+            manifest(200_000), parse((*USER_LEGS, *words)), gpus=0, user_leg_facts=facts
+        )
         RECIPES["likelihood"](planner)
         return planner.finished_plan().stages[-1].flags
 
     small, large = likelihood_flags(5 * 10**6), likelihood_flags(70 * 10**6)
     assert large["lr"][0] < small["lr"][0] / 10
+    assert likelihood_flags(70 * 10**6, "--lr=0.002")["lr"] == [0.002]
     assert "subword_dropout" in small and "subword_dropout" not in large
 
 
@@ -180,6 +183,11 @@ def test_flags_go_only_to_the_stages_that_they_suit():
     assert stages_with("best", "--decoder-layers=1") == ["legs", "reverse"]
     planned = stages(manifest(10**5), "likelihood", *USER_LEGS, "--max-update=80")
     assert planned["likelihood"].updates == 80
+
+
+def test_naming_the_default_optimizer_changes_nothing():
+    data = manifest(10**5)
+    assert plan(data, "best", "--optimizer=pivot_muon") == plan(data, "best")
 
 
 def test_a_metric_of_the_users_reaches_only_stages_that_can_log_it():
