@@ -14,13 +14,14 @@ from fairseq_pivot.text.lines import ends_lines_with_cr
 
 TOP_ROWS = 20  # a header may stand in any of these
 
+_MOST_LINES_IN_A_ROW = 1000
 _DELIMITERS = ",;\t|"
 _INSIDE_QUOTES = r'(?:[^"\t]|"")*'
 _OPENS_CELL = re.compile(rf'(?:^|\t)"{_INSIDE_QUOTES}$')
 _CONTINUES_CELL = re.compile(_INSIDE_QUOTES)
 _CLOSES_CELL = re.compile(rf'{_INSIDE_QUOTES}"(?:\t|$)')
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
-_CELL_WITH_TABS = re.compile(rf"(?:^|\t)({_QUOTED_CELL.pattern}(?=\t|$)|[^\t]*)")
+_CELL_AFTER_TAB = re.compile(rf"\t({_QUOTED_CELL.pattern}(?=\t|\Z)|[^\t]*)")
 
 
 class TableRow(NamedTuple):
@@ -42,7 +43,7 @@ def delimiter_of(file: CorpusFile, languages: Sequence[str]) -> str:
     top = list(itertools.islice(file.lines(), TOP_ROWS))
     if top and "\r" in top[0].strip():  # the only LFs may be those inside cells
         first_row = re.split(f"[{_DELIMITERS}]", top[0].partition("\r")[0])
-        if find_all(languages, first_row):
+        if len(top) == 1 or find_all(languages, first_row):
             raise ends_lines_with_cr(file)
     top = [line.replace("\r", " ") for line in top]
 
@@ -77,12 +78,30 @@ def csv_rows(file: CorpusFile, delimiter: str) -> Iterator[TableRow]:
 
 def tsv_rows(file: CorpusFile) -> Iterator[TableRow]:
     """Published TSV has no quoting, so its quotes are text. A spreadsheet's TSV quotes like CSV."""
-    quotes_are_markup = _is_quoted_like_csv(_rows_with_quotes(file))
-    for row in _rows_with_quotes(file):
+    top = list(itertools.islice(file.lines(), TOP_ROWS))
+    plain = [line for line in top if "\t" in line and '"' not in line]
+    width = usual_width(line.split("\t") for line in plain or top)
+    quotes_are_markup = _is_quoted_like_csv(_spreadsheet_rows(file), width)
+    for row in _spreadsheet_rows(file) if quotes_are_markup else _published_rows(file, width):
         for index, cell in enumerate(row.cells):
             if _is_quoted(cell) and (quotes_are_markup or _needs_quotes(cell)):
+                if "\t" in cell and "\n" in cell:
+                    _refuse_if_each_line_is_a_row(row, width, file)
                 row.cells[index] = cell[1:-1].replace('""', '"')
         yield row
+
+
+def _refuse_if_each_line_is_a_row(row: TableRow, width: int, file: CorpusFile) -> None:
+    if all(line.count("\t") == width - 1 for line in "\t".join(row.cells).split("\n")):
+        raise UserError(
+            f"{file}, line {row.line}: the quotes may hold one cell with a tab and a line break, "
+            "or a quotation that runs over several pairs: remove that tab or those quotes"
+        )
+
+
+def _quoted_cells(row: str) -> list[str]:
+    """A tab between quotes parts no cells."""
+    return _CELL_AFTER_TAB.findall("\t" + row)
 
 
 def _is_quoted(cell: str) -> bool:
@@ -93,7 +112,7 @@ def _needs_quotes(quoted_cell: str) -> bool:
     return any(mark in quoted_cell[1:-1] for mark in '"\n\t')
 
 
-def _is_quoted_like_csv(rows: Iterable[TableRow]) -> bool:
+def _is_quoted_like_csv(rows: Iterable[TableRow], width: int) -> bool:
     """Whether every quote is well formed, and the cells that have them follow some program's rule.
 
     The rules are: all text, text with a comma as Excel has it, or only the cells that need quotes.
@@ -103,6 +122,8 @@ def _is_quoted_like_csv(rows: Iterable[TableRow]) -> bool:
     for row in rows:
         for cell in row.cells:
             if _is_quoted(cell):
+                if "\t" in cell and len(row.cells) != width:
+                    return False
                 some_need_quotes |= _needs_quotes(cell)
                 text_with_commas &= "," in cell
             elif '"' in cell:
@@ -113,14 +134,28 @@ def _is_quoted_like_csv(rows: Iterable[TableRow]) -> bool:
     return all_text or text_with_commas or some_need_quotes
 
 
-def _rows_with_quotes(file: CorpusFile) -> Iterator[TableRow]:
-    top = list(itertools.islice(file.lines(), TOP_ROWS))
-    plain = [line for line in top if "\t" in line and '"' not in line]
-    width = usual_width(line.split("\t") for line in plain or top)
+def _spreadsheet_rows(file: CorpusFile) -> Iterator[TableRow]:
+    """Cells with their quotes, if every quote is markup: a row goes on while one is open."""
+    numbered_lines = enumerate(file.lines(), 1)
+    for line_number, line in numbered_lines:
+        if '"' not in line:
+            yield TableRow(line_number, line.split("\t"))
+            continue
+        row_lines = [line]
+        if line.count('"') % 2:
+            for _, next_line in itertools.islice(numbered_lines, _MOST_LINES_IN_A_ROW):
+                row_lines.append(next_line)
+                if next_line.count('"') % 2:
+                    break
+        yield TableRow(line_number, _quoted_cells("\n".join(row_lines)))
+
+
+def _published_rows(file: CorpusFile, width: int) -> Iterator[TableRow]:
+    """Cells with their quotes, of which only those around a tab or a line break are markup."""
     for line_number, text in _rejoined(file.lines(), width):
         cells = text.split("\t")
         if len(cells) > width and '"' in text:
-            cells = _CELL_WITH_TABS.findall(text)
+            cells = _quoted_cells(text)
         yield TableRow(line_number, cells)
 
 

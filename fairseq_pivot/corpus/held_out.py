@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fairseq_pivot.corpus.checks import CorpusChecks
 from fairseq_pivot.corpus.cleaning import blank_or_overlong
 from fairseq_pivot.corpus.options import PrepareOptions
-from fairseq_pivot.corpus.pairs import Workspace
+from fairseq_pivot.corpus.pairs import ScratchSpace
 from fairseq_pivot.corpus.readers import read_with_optional_pivot
 from fairseq_pivot.corpus.rows import Row
 from fairseq_pivot.errors import UserError
@@ -25,7 +25,7 @@ class HeldOutSet(NamedTuple):
 def read_held_out_sets(
     options: PrepareOptions,
     checks: CorpusChecks,
-    workspace: Workspace,
+    scratch_space: ScratchSpace,
     report: Callable[[str], None],
 ) -> list[HeldOutSet]:
     """A set for each side of the triangle that each split has: all three, or source–target."""
@@ -42,7 +42,7 @@ def read_held_out_sets(
                 reason = blank_or_overlong(pair, options.limits.max_length)
                 # Test text keeps every line, so that translations stay in step with its file.
                 if reason and split != "test":
-                    workspace.list_dropped(name, (line_number, pair), direction, reason)
+                    scratch_space.list_dropped(name, (line_number, pair), direction, reason)
                     unfit.append(pair)
                 else:
                     kept.append(pair)

@@ -1,7 +1,7 @@
 """Finding a language among the labels that a file uses: headers, keys, attributes or suffixes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from fairseq_pivot.errors import UserError
@@ -15,6 +15,8 @@ _TEXT_WORD = re.compile(
     re.IGNORECASE,
 )
 _CAMEL_CASE_GAP = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
+# Anything without letters, or one word of ASCII such as `s1` or `menu.open`.
+_IDENTIFIER = re.compile(r"[\W\d_]+|(?=.*(?:\d|[a-z][._][a-z]))[!-~]+")
 _AROUND_A_LABEL = " \"'_-.:"
 _MOST_LABELS_SHOWN = 12
 
@@ -35,6 +37,12 @@ def names_text(label: str) -> bool:
     """Whether a label such as `sourceString` says that its column has the text."""
     words = words_of(label)
     return bool(words) and all(_TEXT_WORD.fullmatch(word) for word in words)
+
+
+def are_identifiers(values: Iterable[str]) -> bool:
+    """Whether a column or a key has no text, although its label may be a language's, as `id` is."""
+    filled = [value.strip() for value in values if value.strip()]
+    return bool(filled) and all(map(_IDENTIFIER.fullmatch, filled))
 
 
 def listed(labels: Sequence[str]) -> str:
@@ -81,6 +89,12 @@ def _closest(code: str, labels: Mapping[int, str]) -> list[int]:
         for index, label in labels.items()
         if (distance := _distance(code, label)) is not None
     }
+    if len(distances) > 1:  # beside another label for Indonesian, `id` means an identifier
+        distances = {
+            index: distance
+            for index, distance in distances.items()
+            if _spelling(labels[index]) != "id"
+        }
     least = min(distances.values(), default=None)
     return [index for index, distance in distances.items() if distance == least]
 

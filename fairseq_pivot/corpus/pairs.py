@@ -17,11 +17,11 @@ from fairseq_pivot.triangle import Direction
 ReasonToDrop = Callable[[Row], str | None]
 
 
-class Workspace:
+class ScratchSpace:
     """Where corpora lie while they are cleaned, and where each dropped pair is listed."""
 
-    def __init__(self, scratch: Path, dropped_list: IO[str]) -> None:
-        self.scratch = scratch
+    def __init__(self, folder: Path, dropped_list: IO[str]) -> None:
+        self.folder = folder
         self._dropped_list = dropped_list
         self._encoder = json.JSONEncoder(ensure_ascii=False)
 
@@ -35,14 +35,14 @@ class Workspace:
 
 
 @contextlib.contextmanager
-def workspace_in(folder: Path) -> Iterator[Workspace]:
+def scratch_space_in(folder: Path) -> Iterator[ScratchSpace]:
     """Only the list of dropped pairs is left in the folder afterwards."""
     with (
         tempfile.TemporaryDirectory(dir=folder) as scratch,
         # An origin's name may have bytes that are not UTF-8.
         (folder / DROPPED_PAIRS).open("w", encoding="utf-8", errors="replace") as dropped_list,
     ):
-        yield Workspace(Path(scratch), dropped_list)
+        yield ScratchSpace(Path(scratch), dropped_list)
 
 
 class Pairs:
@@ -52,14 +52,14 @@ class Pairs:
     since normalised text has none.
     """
 
-    def __init__(self, direction: Direction, workspace: Workspace) -> None:
+    def __init__(self, direction: Direction, scratch_space: ScratchSpace) -> None:
         self.direction = direction
         self.name = str(direction)
         self.count = 0
         self.dropped: Counter[str] = Counter()  # by reason
-        self._path = workspace.scratch / self.name
+        self._path = scratch_space.folder / self.name
         self._path.touch()
-        self._workspace = workspace
+        self._scratch_space = scratch_space
         self._origins: list[str] = []
 
     def __iter__(self) -> Iterator[Row]:
@@ -94,7 +94,7 @@ class Pairs:
 
     def _note_dropped(self, origin: str, pair: NumberedRow, reason: str) -> None:
         self.dropped[reason] += 1
-        self._workspace.list_dropped(origin, pair, self.direction, reason)
+        self._scratch_space.list_dropped(origin, pair, self.direction, reason)
 
     def _with_progress(self, items: Iterable) -> Iterable:
         return tqdm(items, self.name, unit=" pairs", leave=False, disable=None, delay=1)

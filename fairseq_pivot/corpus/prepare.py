@@ -8,7 +8,7 @@ from fairseq_pivot.corpus import cleaning, vocabularies
 from fairseq_pivot.corpus.checks import CorpusChecks
 from fairseq_pivot.corpus.held_out import HeldOutSet, read_held_out_sets, sentences_by_language
 from fairseq_pivot.corpus.options import PrepareOptions
-from fairseq_pivot.corpus.pairs import Pairs, Workspace, workspace_in
+from fairseq_pivot.corpus.pairs import Pairs, ScratchSpace, scratch_space_in
 from fairseq_pivot.corpus.readers import read_numbered_rows
 from fairseq_pivot.corpus.writer import PreparedWriter
 from fairseq_pivot.errors import UserError
@@ -27,8 +27,8 @@ def prepare(options: PrepareOptions, out: Path, report: Report) -> None:
     cascade = _read_cascade(options.like, options) if options.like else None
     with new_folder(out) as folder:
         writer = PreparedWriter(folder, options.languages, options.limits)
-        with workspace_in(folder) as workspace:
-            corpora, held_out_sets = _read_and_check(options, workspace, report)
+        with scratch_space_in(folder) as scratch_space:
+            corpora, held_out_sets = _read_and_check(options, scratch_space, report)
             if options.split_overlap:
                 cleaning.split_overlap(corpora["source_pivot"], corpora["pivot_target"])
             if "valid" not in options.held_out:
@@ -63,20 +63,20 @@ def _read_cascade(folder: Path, options: PrepareOptions) -> StoredModel:
 
 
 def _read_and_check(
-    options: PrepareOptions, workspace: Workspace, report: Report
+    options: PrepareOptions, scratch_space: ScratchSpace, report: Report
 ) -> tuple[dict[CorpusName, Pairs], list[HeldOutSet]]:
     checks = CorpusChecks(enabled=options.check_corpora)
     encoding = options.legacy_encoding
     corpora = {}
     try:
-        held_out_sets = read_held_out_sets(options, checks, workspace, report)
+        held_out_sets = read_held_out_sets(options, checks, scratch_space, report)
         for corpus, names in options.training.items():
             direction = options.languages.corpora[corpus]
             origins = [
                 (name, checks.watch(name, direction, read_numbered_rows(name, direction, encoding)))
                 for name in names
             ]
-            corpora[corpus] = Pairs(direction, workspace)
+            corpora[corpus] = Pairs(direction, scratch_space)
             cleaning.add_clean(corpora[corpus], origins, options.limits)
     except UndecodableText as error:
         raise UserError(f"{error}, or name its code page with --encoding") from error

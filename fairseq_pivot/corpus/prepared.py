@@ -9,7 +9,7 @@ from fairseq.data.indexed_dataset import MMapIndexedDataset
 from fairseq_pivot.corpus import cleaning, vocabularies
 from fairseq_pivot.corpus.binarise import binarise_training
 from fairseq_pivot.corpus.held_out import HeldOutSet, sentences_by_language
-from fairseq_pivot.corpus.pairs import Pairs, workspace_in
+from fairseq_pivot.corpus.pairs import Pairs, scratch_space_in
 from fairseq_pivot.corpus.readers import read_numbered_rows
 from fairseq_pivot.corpus.rows import Row
 from fairseq_pivot.formats.prepared_data import (
@@ -19,6 +19,7 @@ from fairseq_pivot.formats.prepared_data import (
     held_out_text_name,
 )
 from fairseq_pivot.text.codec import Codec
+from fairseq_pivot.text.normalise import normalise
 from fairseq_pivot.text.vocabulary_files import VocabularyFiles
 from fairseq_pivot.triangle import Direction
 
@@ -54,7 +55,8 @@ class Prepared:
         if name not in self.manifest.files:
             return self.rows(split, direction)
         lines = (self.folder / name).read_text("utf-8").splitlines()
-        rows = [tuple(line.split("\t")) for line in lines]
+        # An older folder's text may have invisible marks that other text has lost by now.
+        rows = [tuple(map(normalise, line.split("\t"))) for line in lines]
         return rows if direction == stored_direction else [row[::-1] for row in rows]
 
     def write_more(self, names: Sequence[str], languages: Sequence[str], out: Path) -> Pairs:
@@ -72,8 +74,8 @@ class Prepared:
         for vocabulary in self._vocabularies(direction):
             vocabulary.copy_to(out)
             codecs[vocabulary.code] = vocabulary.codec()
-        with workspace_in(out) as workspace:
-            pairs = Pairs(direction, workspace)
+        with scratch_space_in(out) as scratch_space:
+            pairs = Pairs(direction, scratch_space)
             origins = [(name, read_numbered_rows(name, direction)) for name in names]
             cleaning.add_clean(pairs, origins, self.manifest.limits)
             cleaning.drop_leaks(pairs, sentences_by_language(held_out_sets))

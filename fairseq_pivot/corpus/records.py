@@ -3,16 +3,18 @@
 import itertools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from lxml import etree
 
 from fairseq_pivot.corpus.files import CorpusFile
-from fairseq_pivot.corpus.labels import MissingLanguage, find, listed, pick
+from fairseq_pivot.corpus.labels import MissingLanguage, are_identifiers, find, listed, pick
 from fairseq_pivot.corpus.rows import NumberedRow
 from fairseq_pivot.errors import UserError
 
+_TOP_RECORDS = 1000  # these show which keys hold identifiers
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 # These elements hold the codes of the format that the text came from.
 _INLINE_CODES = [f"{{*}}{tag}" for tag in ("bpt", "ept", "it", "ph", "ut")]
@@ -20,8 +22,10 @@ _BREAKING_CODE = re.compile(
     r"^lb\b|break|</?(?:[\w:]*:)?(?:br|p|div|li|t[dhr]|h\d|tab)\b|\\(?:line|par|tab|[nrt])\b",
     re.IGNORECASE,
 )
+# Some programs write these as elements of their own, outside the standard.
+_BREAKING_ELEMENTS = [f"{{*}}{tag}" for tag in ("br", "BR", "lb", "tab", "p", "div", "li", "x")]
 _GAP = "\u2028"  # stands for such a code until it is known whether a space belongs there
-_GAP_BESIDE_PUNCTUATION = re.compile(rf"(?<=[(\[]){_GAP}|{_GAP}(?=[.,;:!?)\]])")
+_GAP_BESIDE_PUNCTUATION = re.compile(rf"(?<=[(\[]){_GAP}+|(?<!{_GAP}){_GAP}+(?=[.,;:!?)\]])")
 
 
 class Record(NamedTuple):
@@ -43,6 +47,23 @@ def rows_of(
 
 def json_records(file: CorpusFile, key_languages: Sequence[str] | None) -> Iterator[Record]:
     """`key_languages` is what the user listed after `#`, for the first record's keys in turn."""
+    records = _records_with_all_keys(file, key_languages)
+    top = list(itertools.islice(records, _TOP_RECORDS))
+    values_by_key = defaultdict(list)
+    for record in top:
+        for key, value in record.texts.items():
+            values_by_key[key].append(value)
+    identifiers = [key for key, values in values_by_key.items() if are_identifiers(values)]
+    for record in itertools.chain(top, records):
+        if not key_languages:
+            for key in identifiers:
+                record.texts.pop(key, None)
+        yield record
+
+
+def _records_with_all_keys(
+    file: CorpusFile, key_languages: Sequence[str] | None
+) -> Iterator[Record]:
     start = next((text.lstrip() for text in file.text_pieces() if text.strip()), "")
     values = _array_items(file) if start.startswith("[") else _json_lines(file)
     language_of_key: dict[str, str] = {}
@@ -53,7 +74,7 @@ def json_records(file: CorpusFile, key_languages: Sequence[str] | None) -> Itera
         if key_languages:
             language_of_key = language_of_key or dict(zip(fields, key_languages, strict=False))
             fields = {language: fields.get(key) for key, language in language_of_key.items()}
-        texts = {label: text if isinstance(text, str) else "" for label, text in fields.items()}
+        texts = {key: str(text) if type(text) in (str, int) else "" for key, text in fields.items()}
         yield Record(line_number, texts)
 
 
@@ -105,6 +126,8 @@ def _remove_inline_codes(unit: Any) -> None:
         is_placeholder = etree.QName(code).localname == "ph"
         if is_placeholder or _BREAKING_CODE.search(f"{code.get('type', '')} {code.text or ''}"):
             code.tail = _GAP + (code.tail or "")
+    for element in unit.iter(*_BREAKING_ELEMENTS):
+        element.text, element.tail = _GAP + (element.text or ""), _GAP + (element.tail or "")
     etree.strip_elements(unit, *_INLINE_CODES, with_tail=False)
 
 

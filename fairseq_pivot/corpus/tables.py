@@ -9,6 +9,7 @@ from fairseq_pivot.corpus.delimited import TOP_ROWS, TableRow, has_letters, usua
 from fairseq_pivot.corpus.files import CorpusFile
 from fairseq_pivot.corpus.labels import (
     MissingLanguage,
+    are_identifiers,
     find_all,
     listed,
     names_text,
@@ -20,6 +21,8 @@ from fairseq_pivot.errors import UserError
 from fairseq_pivot.languages import identify
 
 Cells = list[str]
+
+_MOST_HEADER_ROWS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +61,8 @@ def read_table(
         layout = _layout_as_told(top, languages, column_languages, file)
     else:
         layout = _layout_as_shown(top, languages, file)
-    above = top[layout.rows_to_skip - 1] if layout.rows_to_skip else []
-    header = above if len(above) > 1 else None  # one cell is a title
+    headers = [cells for cells in top[: layout.rows_to_skip] if len(cells) > 1]  # not a title
+    header = headers[-1] if headers else None
 
     body: Iterator[TableRow] = itertools.chain(top_rows[layout.rows_to_skip :], rows)
     if delimiter == "\t" and header:  # no sentence has a tab, so a column may lack a name
@@ -68,7 +71,7 @@ def read_table(
     elif delimiter and delimiter != "\t":
         body = _refusing_wider(body, len(header) if header else usual_width(top), delimiter, file)
     for row in body:
-        if row.cells != header:  # which tables that were joined end to end repeat
+        if row.cells not in headers:  # which tables that were joined end to end repeat
             yield row.line, layout.texts(row.cells, languages)
 
 
@@ -101,18 +104,21 @@ def _layout_as_told(
         raise MissingLanguage(f"{file}{told} must name {' and '.join(languages)}")
     if top and all(len(cells) == 1 for cells in top):
         raise UserError(f"{file} has only one column: cells need tabs between them, except in .csv")
-    # The first row that fills those columns is either the header or the first pair.
-    for count, cells in enumerate(top, 1):
-        labels = _cells_at(columns, cells)
-        if not all(map(str.strip, labels)):
-            continue
+    # Each of the first rows to fill those columns is either a header or a pair.
+    labels_by_count = [(count, _cells_at(columns, cells)) for count, cells in enumerate(top, 1)]
+    filled = [(count, labels) for count, labels in labels_by_count if all(map(str.strip, labels))]
+    rows_to_skip = 1 if file.suffix == ".parquet" else 0
+    for count, labels in filled[:_MOST_HEADER_ROWS]:
         order = find_all(languages, labels)
         if order and order != sorted(order):
             raise UserError(f"the header of {file} contradicts {told}")
-        if order or all(map(names_text, labels)) or file.suffix == ".parquet":
-            return _Layout(rows_to_skip=count, text_columns=columns)
-        break
-    return _Layout(rows_to_skip=0, text_columns=columns)
+        if _is_header(labels, languages):
+            rows_to_skip = count
+    return _Layout(rows_to_skip=rows_to_skip, text_columns=columns)
+
+
+def _is_header(labels: Row, languages: Sequence[str]) -> bool:
+    return bool(find_all(languages, labels)) or all(map(names_text, labels))
 
 
 def _layout_as_shown(top: list[Cells], languages: Sequence[str], file: CorpusFile) -> _Layout:
@@ -120,28 +126,38 @@ def _layout_as_shown(top: list[Cells], languages: Sequence[str], file: CorpusFil
     for index, cells in enumerate(top[:TOP_ROWS]):
         below = top[index + 1 :]
         labels = [
-            "" if _has_only_numbers(column, below) else cell for column, cell in enumerate(cells)
+            "" if are_identifiers(_column(column, below)) else cell
+            for column, cell in enumerate(cells)
         ]
         columns = find_all(languages, labels)
         if columns is None:
             continue
-        if not _hold_codes(columns, _cells_at(columns, cells), below):
-            return _Layout(rows_to_skip=index + 1, text_columns=columns)
+        is_only_pair = not below and len(cells) >= 2 * len(columns)
+        if not is_only_pair and not _hold_codes(columns, _cells_at(columns, cells), below):
+            has_second_header = below and _is_header(_cells_at(columns, below[0]), languages)
+            return _Layout(
+                rows_to_skip=index + (2 if has_second_header else 1), text_columns=columns
+            )
+        if len(top) == 1 and not any(" " in cell for cell in cells):
+            break  # single words may as well be a header with nothing below it
         if layout := _layout_with_codes(top, columns, first_match=index):
             return layout
         break
+    raise _does_not_say(top, languages, file)
+
+
+def _does_not_say(top: list[Cells], languages: Sequence[str], file: CorpusFile) -> MissingLanguage:
     widest = max(top, key=lambda cells: sum(map(bool, cells)), default=[])
     orders = (f"'{file}#{','.join(order)}'" for order in (languages, languages[::-1]))
-    raise MissingLanguage(
+    return MissingLanguage(
         f"{file} does not say which column is {' and which is '.join(languages)} (it has "
         f"{listed(widest) or 'no rows'}): give it a header, or list the languages in the order of "
         f"its columns, as in {' or '.join(orders)}"
     )
 
 
-def _has_only_numbers(column: int, rows: list[Cells]) -> bool:
-    content = "".join(_cell_at(column, cells) for cells in rows).strip()
-    return bool(content) and not has_letters(content)
+def _column(column: int, rows: list[Cells]) -> Cells:
+    return [_cell_at(column, cells) for cells in rows]
 
 
 def _hold_codes(columns: Sequence[int], labels: Row, rows: list[Cells]) -> bool:
@@ -170,7 +186,8 @@ def _layout_with_codes(
         column
         for column in range(usual_width(top[start:]))
         if column not in code_columns
-        and any(has_letters(_cell_at(column, cells)) for cells in top[start:])
+        and any(map(has_letters, _column(column, top[start:])))
+        and not are_identifiers(_column(column, top[start:]))
     ]
     header = top[start - 1] if start else []
     if len(text_columns) > len(code_columns):

@@ -12,7 +12,7 @@ from fairseq_pivot.corpus.binarise import binarise, binarise_training
 from fairseq_pivot.corpus.held_out import HeldOutSet
 from fairseq_pivot.corpus.pairs import Pairs
 from fairseq_pivot.corpus.vocabularies import count_words
-from fairseq_pivot.formats.model_folder import StoredModel
+from fairseq_pivot.formats.model_folder import WORD_COUNTS, StoredModel
 from fairseq_pivot.formats.prepared_data import (
     DROPPED_PAIRS,
     PREPARED_DATA,
@@ -100,7 +100,7 @@ class PreparedWriter:
 
     def finish(self) -> None:
         """Write the counts and the new vocabularies, and then the manifest."""
-        (self._folder / "words.json").write_bytes(msgspec.json.encode(self._word_counts))
+        (self._folder / WORD_COUNTS).write_bytes(msgspec.json.encode(self._word_counts))
         for language, counts in self._id_counts.items():
             codec = self._codecs[language]
             write_dictionary(self._folder / f"dict.{language}.txt", codec.symbols, counts.tolist())

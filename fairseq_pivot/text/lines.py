@@ -88,7 +88,7 @@ def decoded(stream: Any, name: object, encoding: Any = webencodings.UTF8) -> Ite
 
 def blocks(stream: Any, name: object, encoding: Any = webencodings.UTF8) -> Iterator[list[str]]:
     """The lines without their ends, as many at a time as have arrived."""
-    unfinished, count = "", 0
+    unfinished, first_line, count = "", "", 0
     for text in decoded(stream, name, encoding):
         *lines, unfinished = (unfinished + text).replace("\r\n", "\n").split("\n")
         # Only the line that began in an earlier piece can be long.
@@ -99,13 +99,16 @@ def blocks(stream: Any, name: object, encoding: Any = webencodings.UTF8) -> Iter
             )
         if lines:
             if count == 0:  # a few stray CRs are white space
-                _refuse_cr_line_ends(lines[0], name, most_parts=3)
+                first_line = lines[0]
+                _refuse_cr_line_ends(first_line, name, most_parts=3)
             count += len(lines)
             yield lines
     if unfinished:
         if count == 0:
             _refuse_cr_line_ends(unfinished, name, most_parts=1)
         yield [unfinished]
+    elif count == 1:  # an editor may have added the only LF
+        _refuse_cr_line_ends(first_line, name, most_parts=2)
 
 
 def _refuse_cr_line_ends(first_line: str, name: object, *, most_parts: int) -> None:

@@ -85,6 +85,12 @@ def test_joiners_that_change_spelling_survive():
         assert normalise(f"\ufeff{word}\x00 ") == word
 
 
+def test_a_zero_width_space_stays_only_where_it_parts_words():
+    assert normalise("\u200b\u202aEin \u200bHund\u200f \u2066läuft\u2069") == "Ein Hund läuft"
+    for words in ("ខ្ញុំ\u200bទៅ", "ฉัน\u200bไป", "ငါ\u200bသွား"):
+        assert normalise(f"\u200e{words}") == words
+
+
 def test_sides_of_unequal_length_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"train\.de has 3, .*train\.en has 2"):
         sides(tmp_path, b"a\nb\nc\n", b"x\ny\n")
@@ -97,11 +103,20 @@ def test_sides_of_unequal_length_are_refused(tmp_path):
         ("", b"a\n" * 3000 + "ü\n".encode("latin-1"), r"train\.de, line 3001: not UTF-8"),
         ("", "a\nb\nc".encode("utf-16")[:-1], r"train\.de, line 3: not UTF-16"),
         ("", b"a\rb\r", r"train\.de ends its lines with CR alone"),
+        ("", b"a\rb\rc\n", r"train\.de ends its lines with CR alone"),
         ("", b"a\r" * 400 + b"\n", r"train\.de ends its lines with CR alone"),
         ("", b"a\r" * 2**20, r"train\.de, line 1: longer than 1 MiB"),
         (".gz", gzip.compress(b"a\n" * 99)[:-9], r"cannot read .*train\.de\.gz"),
     ],
-    ids=["latin-1", "utf-16 cut short", "cr", "cr and a final lf", "no line ends", "cut short"],
+    ids=[
+        "latin-1",
+        "utf-16 cut short",
+        "cr",
+        "three",
+        "cr and a final lf",
+        "no line ends",
+        "cut short",
+    ],
 )
 def test_unreadable_files_are_refused_by_name(tmp_path, ending, data, message):
     with pytest.raises(UserError, match=message):
@@ -130,6 +145,10 @@ def test_unreadable_files_are_refused_by_name(tmp_path, ending, data, message):
         ("a.txt", ("de\ten\n" + TSV).encode("utf-16"), ""),
         ("a.tsv", "de\ten\n" + TSV.replace("Gut; so", '"Gut;\n\nso"') + "de\ten\n", ""),
         ("a.tsv", "de\ten\n" + TSV.replace("Gut; so", '"Gut;\tso"'), ""),
+        ("a.tsv", quoted([("de", "en"), *ROWS], "\t").replace("Gut; so", "Gut;\n\tso"), ""),
+        ("a.tsv", "Satz\tSentence\nde\ten\n" + TSV, "#de,en"),
+        ("a.tsv", "source\ttarget\nGerman\tEnglish\n" + TSV, "#de,en"),
+        ("a.tsv", "de\ten\nsource\ttarget\n" + TSV, ""),
         ("a.tsv", "".join(f"deu\teng\t{de}\t{en}\n" for de, en in ROWS), ""),
         (
             "a.csv",
@@ -144,7 +163,7 @@ def test_unreadable_files_are_refused_by_name(tmp_path, ending, data, message):
             "",
         ),
     ],
-    ids=range(22),
+    ids=range(26),
 )
 def test_tables_give_whole_sentences(tmp_path, name, content, columns):
     assert read(tmp_path / name, content, columns) == ROWS
@@ -156,6 +175,10 @@ def test_tables_give_whole_sentences(tmp_path, name, content, columns):
         ("a.de-en.tsv", TSV, "", "a.de-en.tsv#de,en"),
         ("a.tsv", "en\tde\n" + TSV, "#de,en", "contradicts"),
         ("a.tsv", TSV.replace("\n", "\r"), "#de,en", "CR alone"),
+        ("a.tsv", TSV.replace("\n", "\r", 2), "#de,en", "CR alone"),
+        ("a.tsv", "Ja\tYes\rNein\tNo\n", "#de,en", "CR alone"),
+        ("a.tsv", 'de\ten\n"Ein\tHund\nläuft."\tA dog.\n', "", "line 2: the quotes may hold"),
+        ("a.tsv", "deu\teng\tHund\tdog\n", "", "does not say which column"),
         ("a.tsv", TSV, "#de,fr", "must name de and en"),
         ("a.csv", "de,en\nJa,Yes\nJa, gut,Yes\n", "", "line 3: more than the table's 2 columns"),
         ("a.csv", 'de,en\n"Ja,Yes\nNein,No\n', "", "line 2: broken quotes"),
@@ -299,9 +322,24 @@ def test_another_region_or_script_is_not_taken(tmp_path, code, label):
         read(tmp_path / "a.tsv", f"{label}\ten\n{TSV}", languages=(code, "en"))
 
 
-def test_a_column_of_numbers_is_not_indonesian(tmp_path):
-    content = "id\tIndonesian\ten\n1\tYa\tYes\n"
-    assert read(tmp_path / "a.tsv", content, languages=("id", "en")) == [("Ya", "Yes")]
+@pytest.mark.parametrize(
+    ("code", "record"),
+    [
+        ("id", {"id": "1", "en": "Yes", "Indonesian": "Ya"}),
+        ("id", {"id": "first", "en": "Yes", "ind": "Ya"}),
+        ("de", {"de": "s1", "en": 7, "de_text": "Ya", "en_text": "Yes"}),
+        ("de", {"de": "menu.yes", "en": "menu_yes", "de_text": "Ya", "en_text": "Yes"}),
+    ],
+)
+def test_identifiers_are_not_the_text(tmp_path, code, record):
+    table = "\t".join(record) + "\n" + "\t".join(map(str, record.values()))
+    for name, content in (("a.tsv", table), ("a.jsonl", json.dumps(record))):
+        assert read(tmp_path / name, content, languages=(code, "en")) == [("Ya", "Yes")]
+
+
+def test_one_row_may_name_its_own_languages(tmp_path):
+    for content in ("deu\teng\tJa, gut\tYes\n", "lang1\tlang2\tsrc\ttgt\nde\ten\tJa, gut\tYes\n"):
+        assert read(tmp_path / "a.tsv", content) == [("Ja, gut", "Yes")]
 
 
 def test_each_row_may_name_its_own_languages(tmp_path):
@@ -348,6 +386,7 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path, name, delimiter, 
     ("code", "text"),
     [
         ("<ph>&lt;br/></ph>", "eins zwei"),
+        ("<br/>", "eins zwei"),
         ('<ph x="1"/>', "eins zwei"),
         ("<ut>\\line</ut>", "eins zwei"),
         ("<ept>&lt;/p></ept><bpt>&lt;p></bpt>", "eins zwei"),
