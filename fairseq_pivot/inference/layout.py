@@ -6,35 +6,60 @@ from typing import NamedTuple
 
 import regex
 
-from fairseq_pivot.inference.tags import tag_name
-from fairseq_pivot.text.spans import EMOJI, SPANS, TAG, Range
+from fairseq_pivot.inference.tags import role_of
+from fairseq_pivot.text.spans import (
+    BBCODE,
+    EMOJI,
+    SPANS,
+    TAG,
+    TEMPLATE_CODE,
+    WINDOWS_PATH,
+    Range,
+)
 
 _BLOCK_TAG = r"""
     (?= </? (?i: br|hr|p|div|li|[ou]l|d[ldt]|t[dhr]|table|tbody|thead|h[1-6]|title|blockquote
                |pre|section|option|html|body ) [\s/>] )
 """
-# Nothing inside another tag, a placeholder or code separates anything.
+# Nothing inside another tag, a placeholder, a path or code separates anything.
 _SEPARATOR = regex.compile(
     rf"""
-    {_BLOCK_TAG} (?:{TAG}) | (?: {TAG} | \{{\{{[^{{}}\n]*+\}}\}} | `[^`\n]++` ) (*SKIP)(*FAIL)
-  | [\t\n] | \r\n | \ {{4,}} | (?<!\S) \| (?!\S) | \\[nN](?!\p{{Ll}})
+    {_BLOCK_TAG} (?:{TAG})
+  | (?: {TAG} | {TEMPLATE_CODE} | {WINDOWS_PATH} | `[^`\n]++` ) (*SKIP)(*FAIL)
+  | [\t\n] | \r\n | \ {{4,}} | (?<!\S) \| (?!\S) | (?:\\r)?\\[nN]
     """,
     flags=regex.VERBOSE,
 )
 _LIST_MARKER = r"""
-    (?: [-–—*+>\#]++ | \[[\ xX]\] | \(?(?:\d{1,3}|[a-z]|[ivx]{2,4})\) | \d{1,3}\.(?:\d{1,3}\.)*+
-      | [a-z]\.(?!\ ?\p{L}\.) ) (?=\s)
+    (?: [-–—*+>\#]++ | \[[\ xX]\] | \(?(?:\d{1,3}|[A-Za-z]|[ivxIVX]{2,4})\)
+      | \d{1,3}\.(?:\d{1,3}\.)*+ | [a-z]\.(?!\ ?\p{L}\.) ) (?=\s)
   | [•◦‣⁃·▪■□●○►▶→✓♪♫] | [-–—](?=[\p{L}¿¡])
 """
-_WRAPPER = rf"""(?:{TAG}) | (?:{EMOJI}) | \s++ | \*{{1,3}} | ["„“”«»「」『』♪♫]"""
-_LEADING = regex.compile(rf"{_LIST_MARKER} | {_WRAPPER} | [([（] | _(?=\p{{L}})", regex.VERBOSE)
-_TRAILING = regex.compile(rf"{_WRAPPER} | [])）] | _", regex.VERBOSE)
+_QUOTE = r"""["„“”«»] | &(?:quot|[lrb]dquo|[lr]aquo|\#34|\#x22);"""
+_SINGLE_QUOTE = r"['‚‘’‹›] | &(?:apos|[lr]squo|sbquo|\#0?39|\#x27);"
+_WRAPPER = rf"""
+    {TAG} | {BBCODE} | \{{\\[^{{}}]*+\}} | \{{/\w++\}}
+  | (?:{EMOJI}) | \s++ | &nbsp; | \*{{1,3}} | ~~ | {_QUOTE} | [「」『』♪♫]
+"""
+_LEADING = regex.compile(
+    rf"""
+    (?P<list_marker>{_LIST_MARKER}) | {_WRAPPER} | [([（] | (?!\w++(?<=__))__?(?=\p{{L}})
+  | (?!['’][\p{{Ll}}\d]) (?:{_SINGLE_QUOTE})                    # not the apostrophe of 's or '90
+  | \{{ (?P<name>\w++) (?:=[^{{}}]*+)? \}} (?=.{{0,2000}}?\{{/(?P=name)\}})  # else a placeholder
+    """,
+    flags=regex.VERBOSE,
+)
+_TRAILING = regex.compile(rf"{_WRAPPER} | {_SINGLE_QUOTE} | [])）] | _", regex.VERBOSE)
 
-_QUOTES = '"„“”«»'
-_PARTNERS = {
-    **dict.fromkeys(_QUOTES, _QUOTES),
-    **dict(zip("()[]（）「」『』_", ")(][）（」「』『_", strict=True)),
-}
+_QUOTES = regex.compile(_QUOTE, regex.VERBOSE)
+_SINGLE_QUOTES = regex.compile(_SINGLE_QUOTE, regex.VERBOSE)
+# Spans are matched whole, so that the quotes of an attribute close nothing.
+_SPAN_OR_MARK = regex.compile(
+    rf"""{SPANS.pattern} | {_QUOTE} | [][()（）「」『』*_]
+  | (?<!\p{{L}}) (?:{_SINGLE_QUOTE}) | (?:{_SINGLE_QUOTE}) (?!\p{{L}})""",
+    flags=regex.VERBOSE,
+)
+_OTHER_BRACKET = dict(zip("()[]（）「」『』", ")(][）（」「』『", strict=True))
 _DEEPEST = 50  # wrappers that are set aside at either end of a sentence
 
 
@@ -77,13 +102,25 @@ def _unwrapped(text: str) -> Range:
     start = leading[-1].end() if leading else 0
     trailing = _trailing_wrappers(text, start)
     end = trailing[-1].start() if trailing else len(text)
+    if not leading and not trailing:
+        return start, end
+    inside: set[str] = set()
+    for mark in _SPAN_OR_MARK.finditer(text):
+        # No wrapper is part of a placeholder, as the bracket is in "[NAME] läuft".
+        start = mark.start() if mark.start() < start < mark.end() else start
+        end = mark.end() if mark.start() < end < mark.end() else end
+        if start <= mark.start() and mark.end() <= end:
+            inside.add(mark[0])
+    awaited = set(map(_partner, inside))
     for wrapper in leading:
-        if _has_partner(wrapper[0], text[start:end]):
-            start = wrapper.start()
+        if _kind(wrapper[0]) in awaited and not wrapper["list_marker"]:
+            start = min(start, wrapper.start())
             break
+    is_quoted = any(_SINGLE_QUOTES.match(wrapper[0]) for wrapper in leading)
     for wrapper in trailing:
-        if _has_partner(wrapper[0], text[start:end]):
-            end = wrapper.end()
+        is_apostrophe = wrapper[0] in "'’" and text[: wrapper.start()][-1:].isalpha()
+        if _kind(wrapper[0]) in awaited or (is_apostrophe and not is_quoted):
+            end = max(end, wrapper.end())
             break
     return start, end
 
@@ -112,15 +149,25 @@ def _trailing_wrappers(text: str, start: int) -> list[regex.Match[str]]:
     return wrappers
 
 
-def _has_partner(wrapper: str, inside: str) -> bool:
-    if wrapper.startswith("<"):
-        name = tag_name(wrapper)
-        if wrapper.startswith("</"):
-            return f"<{name}>" in inside or f"<{name} " in inside
-        return f"</{name}>" in inside
-    if wrapper.startswith("*"):
-        return wrapper in inside
-    if wrapper not in _PARTNERS:
-        return False
-    prose = SPANS.sub("", inside)  # the quotes of an attribute close nothing
-    return any(partner in prose for partner in _PARTNERS[wrapper])
+def _kind(mark: str) -> str:
+    """One spelling for the marks that pair alike, such as `<a>` and `<a href="x">`."""
+    if _QUOTES.fullmatch(mark):
+        return '"'
+    if _SINGLE_QUOTES.fullmatch(mark):
+        return "'"
+    role = role_of(mark)
+    if mark in _OTHER_BRACKET or role.can_open == role.can_close:
+        return mark
+    return role.name if role.can_open else f"/{role.name}"
+
+
+def _partner(mark: str) -> str | None:
+    """The kind of mark that this one pairs with."""
+    if mark.startswith("]("):  # the end of a Markdown link
+        return "["
+    if mark in _OTHER_BRACKET:
+        return _OTHER_BRACKET[mark]
+    kind, role = _kind(mark), role_of(mark)
+    if kind in "\"'" or (role.can_open and role.can_close):
+        return kind
+    return (f"/{role.name}" if role.can_open else role.name) or None

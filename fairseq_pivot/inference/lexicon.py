@@ -11,10 +11,11 @@ import regex
 from fairseq_pivot.errors import UserError
 
 _NOUNS_IN_CAPITALS = {"de", "lb", "gsw", "nds", "bar"}  # these also write compounds as one word
-_GERMAN_PLURAL = regex.compile(r"(?:[^sy]en|e[lr]n|ä\w+(?:e|er))$")
+_GERMAN_PLURAL = regex.compile(r"(?:[^sy]en|e[lr]n|ä\w+er|[äöü]\w+e)$")
 _SHORTEST_STEM = 4
 _SUFFIX_LENGTH = 4  # letters from which an unknown word's case is guessed
 _LONGEST_NAME = 13  # letters; in German, a longer word is a compound
+_FOREIGN_SEQUENCES = 4  # how many unknown runs of four letters make a word foreign
 _ENDINGS = 40  # how many of a language's commonest word endings count as inflections
 _LEAST_PIECE_LENGTH = 2.4  # the mean, in letters, below which a word is new to a subword model
 
@@ -97,6 +98,14 @@ class Lexicon:
             return self._is_inflection(key)
         return len(key) > _LONGEST_NAME or self._is_inflection(key) or self._is_compound(key)
 
+    def looks_foreign(self, word: str) -> bool:
+        """Whether an unseen word is spelled unlike the known ones. Only a full list can tell."""
+        if not self._is_complete or self.is_derived(word):
+            return False
+        sequences = _letter_sequences(_caseless(word))
+        unknown = sequences - self._known_sequences
+        return len(unknown) >= _FOREIGN_SEQUENCES and 2 * len(unknown) > len(sequences)
+
     def _is_inflection(self, key: str) -> bool:
         """A common ending, on a stem that is a word itself or takes other common endings."""
         if key in self._by_key:
@@ -134,6 +143,10 @@ class Lexicon:
         return words
 
     @cached_property
+    def _known_sequences(self) -> set[str]:
+        return _letter_sequences(" ".join(self._by_key))
+
+    @cached_property
     def _cases_by_suffix(self) -> tuple[Counter[str], Counter[str]]:
         small = (word for word in self._counts if word.islower())
         capitalised = (word for word in self._counts if word.istitle())
@@ -154,6 +167,10 @@ class Lexicon:
         longest = 2 if self.capitalises_nouns else 4  # longer ones are heads of compounds there
         common = [ending for ending, _ in endings.most_common() if len(ending) <= longest]
         return frozenset(["", *common[: _ENDINGS // 4 if self.capitalises_nouns else _ENDINGS]])
+
+
+def _letter_sequences(text: str) -> set[str]:
+    return {text[start : start + 4] for start in range(len(text) - 3)}
 
 
 def _caseless(word: str) -> str:

@@ -17,6 +17,8 @@ from fairseq_pivot.text.spans import CLOSING, MASK, OPENING, MaskedText, Range, 
 
 # Only alphabets have words to keep whole; elsewhere an unknown character stands alone.
 _WORD_OR_CHARACTER = regex.compile(rf"[\p{{LC}}\p{{M}}]+|[^\s{MASK}{OPENING}{CLOSING}]")
+# Normalised text keeps these. A model that never saw one reads the word better without it.
+_JOINERS = frozenset("\u200b\u200c\u200d")
 _HIDDEN = rf"(?:{MASK}|{OPENING}{MASK}{CLOSING})"
 _NEIGHBOURS = regex.compile(rf"{_HIDDEN}(?:[-–/:=+*'’ ]{{0,3}}{_HIDDEN})*")
 
@@ -24,6 +26,7 @@ _NEIGHBOURS = regex.compile(rf"{_HIDDEN}(?:[-–/:=+*'’ ]{{0,3}}{_HIDDEN})*")
 class Masker:
     def __init__(self, *, source: Codec, target: Codec, lexicon: Lexicon) -> None:
         self._source, self._lexicon = source, lexicon
+        self._unknown_joiners = dict.fromkeys(map(ord, _JOINERS - source.alphabet))
         self._target_script = _commonest_script(symbol[-1:] for symbol in target.symbols[:1000])
 
     def hide_spans(self, sentence: str) -> MaskedText:
@@ -34,7 +37,7 @@ class Masker:
             if not self._is_ordinary_word(sentence[start:end])
         ]
         masked = MaskedText.of(sentence, ranges)
-        masked = masked._replace(text=normalise(masked.text))
+        masked = masked._replace(text=normalise(masked.text.translate(self._unknown_joiners)))
         return with_pairs_marked(masked) if len(ranges) > 1 else masked
 
     def hide_words(self, sentence: MaskedText) -> MaskedText:

@@ -14,7 +14,7 @@ from fairseq_pivot.inference.passages import Cut, Passage
 from fairseq_pivot.inference.runaway import without_loops
 from fairseq_pivot.inference.sentences import split_sentences
 from fairseq_pivot.languages import sentence_gap, standard_code
-from fairseq_pivot.text.normalise import normalise
+from fairseq_pivot.text.normalise import without_invisible
 from fairseq_pivot.text.spans import LETTER, MaskedText
 
 # Only LF ends a line, so these are spaces, as they are in training text.
@@ -55,8 +55,8 @@ class Segmenter:
     def segments(self, line: str) -> list[Segment]:
         """A blank line has none."""
         if not line.isprintable():
-            line = _ODD_BREAKS.sub(" ", line.removeprefix("\ufeff").removesuffix("\r"))
-        if not normalise(line):
+            line = _ODD_BREAKS.sub(" ", without_invisible(line).removesuffix("\r"))
+        if not line.strip():
             return []
         frames, sentences = layout(line, self._split)
         segments: list[Segment] = []

@@ -6,6 +6,7 @@ import regex
 import sentencex
 
 from fairseq_pivot.inference.lexicon import Lexicon
+from fairseq_pivot.inference.tags import role_of
 from fairseq_pivot.text.spans import LETTER, Range, find_spans
 
 # Full stops that sentencex does not know in every language: Khmer, Tibetan, Armenian and others.
@@ -13,7 +14,7 @@ _OTHER_STOPS = "។៕།༎։။።।۔"
 _STOP = regex.compile(rf"[\p{{Sentence_Terminal}}{_OTHER_STOPS}]")
 _AFTER_OTHER_STOP = regex.compile(rf"[{_OTHER_STOPS}]++[\p{{Pe}}\p{{Pf}}]*+")
 _IN_BRACKETS = regex.compile(r"(?<=^|[.!?] )\([^()]*[.!?]\)(?= )")  # sentencex misses its end
-_CLOSING_TAGS = regex.compile(r"(?:</[^<>]*+>|\*\*+)*+")
+_CLOSING_TAGS = regex.compile(r"(?:</[^<>]*+>|\[/\w++\]|\{/\w++\}|\{\\\w0\}|[*_~]++)*+")
 
 # These write "19." for "19th".
 _ORDINALS_WITH_STOP = frozenset(
@@ -46,9 +47,9 @@ def _as_prose(text: str) -> str:
     characters = list(text)
     for start, end in find_spans(text):
         span = text[start:end]
-        if span.startswith(("</", "**")):
+        if role_of(span).can_close:
             characters[start:end] = " " * len(span)
-        elif span.startswith("<"):
+        elif span.startswith(("<", "{\\")) or role_of(span).can_open:
             characters[start:end] = "A" * len(span)
         elif not span.isdecimal():
             characters[start:end] = "0" * len(span)

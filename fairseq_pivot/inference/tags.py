@@ -10,7 +10,15 @@ import regex
 
 from fairseq_pivot.text.spans import CLOSING, OPENING, Mark, MaskedText
 
-_NAME = regex.compile(r"[<[]/?([\w:.-]*)")
+_EMPHASIS = frozenset(["*", "**", "***", "_", "~~"])
+_NAMED_TAG = regex.compile(r"(?P<bracket>[<[{])(?P<slash>/?)(?P<name>[\w:.-]+)")
+_SUBTITLE_STYLE = regex.compile(r"(?P<name>\{\\[bius])(?P<state>[01])\}")
+
+
+class Role(NamedTuple):
+    name: str  # which partners share
+    can_open: bool
+    can_close: bool
 
 
 class TagPair(NamedTuple):
@@ -21,18 +29,13 @@ class TagPair(NamedTuple):
     parent: int | None  # the index of the pair around it
 
 
-def tag_name(tag: str) -> str:
-    name = _NAME.match(tag)
-    return name[1] if name else ""
-
-
 def with_pairs_marked(masked: MaskedText) -> MaskedText:
     """Turn the masks of tags that pair up into `OPENING` and `CLOSING`. Pairs never cross."""
     characters = list(masked.text)
     unclosed: list[tuple[str, Mark]] = []
     depths: dict[str, int] = defaultdict(int)  # how many of each name are unclosed
     for mark in masked.marks():
-        name, can_open, can_close = _role(mark.span)
+        name, can_open, can_close = role_of(mark.span)
         if can_close and depths[name]:
             opened = None
             while opened != name:
@@ -45,15 +48,18 @@ def with_pairs_marked(masked: MaskedText) -> MaskedText:
     return masked._replace(text="".join(characters))
 
 
-def _role(span: str) -> tuple[str, bool, bool]:
-    """A name that partners share, and whether the span can open and can close a pair."""
-    if span.startswith("**"):
-        return span, True, True
+def role_of(span: str) -> Role:
+    """What part a span can play in a pair of tags."""
+    if span in _EMPHASIS:
+        return Role(span, can_open=True, can_close=True)
     if span == "[" or span.startswith("]("):  # a Markdown link
-        return "[]()", span == "[", span != "["
-    if span.startswith(("<", "[")) and span.endswith((">", "]")) and not span.endswith("/>"):
-        return tag_name(span), span[1] != "/", span[1] == "/"
-    return "", False, False
+        return Role("[]()", can_open=span == "[", can_close=span != "[")
+    if style := _SUBTITLE_STYLE.fullmatch(span):
+        return Role(style["name"], can_open=style["state"] == "1", can_close=style["state"] == "0")
+    if (tag := _NAMED_TAG.match(span)) and not span.endswith("/>"):
+        closes = bool(tag["slash"])
+        return Role(tag["bracket"] + tag["name"], can_open=not closes, can_close=closes)
+    return Role("", can_open=False, can_close=False)
 
 
 def place_pairs(pairs: Sequence[TagPair], attention: np.ndarray) -> list[range]:

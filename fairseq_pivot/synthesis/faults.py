@@ -3,20 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import regex
-
 from fairseq_pivot.corpus.cleaning import mismatch
 from fairseq_pivot.inference.segments import Segment
 from fairseq_pivot.text.spans import SPANS
 
 _MAX_LENGTH_RATIO = 1.6
-_LOOP = regex.compile(
-    r"""
-    \b (?P<phrase>\p{L}.{0,60}?) (?P<gap>\W+) (?P=phrase) (?P=gap) (?P=phrase) \b
-    | (?P<letters>\p{L}{2,12}?) (?P=letters) (?P=letters)
-    """,
-    regex.IGNORECASE | regex.VERBOSE,
-)
 
 
 def copies_words(segments: Sequence[Segment]) -> bool:
@@ -29,8 +20,7 @@ def copies_words(segments: Sequence[Segment]) -> bool:
 
 
 def fault(text: str, translation: str, usual_ratio: float) -> str | None:
-    if _LOOP.search(translation) and not _LOOP.search(text):
-        return "loops"
+    """Loops are no reason, since the translator has removed them."""
     if not translation or mismatch((text, translation), usual_ratio) > _MAX_LENGTH_RATIO:
         return "mismatched in length"
     return None

@@ -19,6 +19,14 @@ UNSPACED = (
 _WORD_CHARACTER = rf"(?:[^\W{UNSPACED}]|\d)"
 _WORD_START, _WORD_END = rf"(?<!{_WORD_CHARACTER})", rf"(?!{_WORD_CHARACTER})"
 
+_EXTENSION = "(?:com|org|net|html?|txt|pdf|csv|json|xml|docx?|xlsx?|png|jpe?g|zip|py|js|exe)"
+_FOLDER_OR_FILE = r"\\ [\w$.-]*[\w$] (?: (?:\ [\p{Lu}(][\w()]*+){1,2} (?=\\) )?"
+# In "Plan B:\nEin Hund", the backslash starts a line break.
+WINDOWS_PATH = rf"""
+    {_WORD_START} (?: [A-Za-z]: (?!\\n\w*+(?![\\.]\w)) | (?<!\\)\\(?=\\[^n]) | %\w++% )
+    (?:{_FOLDER_OR_FILE})++
+  | (?<!{_WORD_CHARACTER}|[\\.-]) [A-Za-z\d_-]++ (?:\\[\w-]++)++ \.{_EXTENSION} {_WORD_END}
+"""
 _IN_URL = rf"""[^\s<>"“”«»(){UNSPACED}]"""
 _ADDRESS = rf"""
     (?<!{_WORD_CHARACTER}|[.-]) (?: (?:https?|ftp):// | www\. | (?:[a-z\d-]++\.)++[a-z]{{2,}}/ )
@@ -27,7 +35,8 @@ _ADDRESS = rf"""
     @ (?:{_WORD_CHARACTER}|-)+ (?:\.(?:{_WORD_CHARACTER}|-)+)+
   | (?<!{_WORD_CHARACTER}|[./~-]) (?:~|\.\.?)? (?:/[\w.-]*\w){{2,}}+            # /usr/bin
   | (?<!{_WORD_CHARACTER}|[.-]) (?:[A-Za-z\d_-]++\.)++                          # notes.txt
-    (?:com|org|net|html?|txt|pdf|csv|json|xml|docx?|xlsx?|png|jpe?g|zip|py|js|exe) {_WORD_END}
+    {_EXTENSION} {_WORD_END}
+  | {WINDOWS_PATH}
   | {_WORD_START} [@\#] (?=\p{{L}}) {_WORD_CHARACTER}++                         # @name, #topic
 """
 
@@ -35,24 +44,38 @@ TAG = r"""
     </? [A-Za-z][\w:.-]*+ (?: \s (?: [^<>"']++ | "[^"<]*+" | '[^'<]*+' )*+ )? /?>
   | </?\d+/?> | <!--[^<>]*+>
 """
+BBCODE = r"\[/?(?:[bius]|url|color|size|quote)(?:=[^][\s]*+)?\]"
 _MARKUP = rf"""
     {TAG}
   | &(?:\w+|\#\w+);
-  | \[/?(?:[bius]|url|color|size|quote)(?:=[^][\s]*+)?\]                        # BBCode
-  | \[(?=[^][]*+\]\([^()\s]*+\)) | \]\([^()\s]*+\) | \*\*\*? | `[^`\n]++`       # Markdown
+  | {BBCODE}
+  | \[(?=[^][]*+\]\([^()\s]*+\)) | \]\([^()\s]*+\) | `[^`\n]++`                 # Markdown
+  | \*\*\*? | ~~ | (?<![\w*]) [*_] (?=\p{{L}}[^*_\n]*+[*_](?!\w)) | (?<=[\p{{L}}.,!?]) [*_] (?!\w)
 """
 
-_PLACEHOLDER = r"""
-    %(?:\d+\$|\(\w+\))? [-+\#]? \d* (?:\.\d+)? (?:l{0,2}[sdifuxXeEgcr@]) (?![A-Za-z])
+_NESTED_BRACES = r"[^{}\n]*+"
+for _ in range(4):  # a bounded depth keeps the time linear
+    _NESTED_BRACES = rf"(?: [^{{}}\n]++ | \{{{_NESTED_BRACES}\}} )*+"
+TEMPLATE_CODE = rf"""
+    \{{\{{[^{{}}\n]*+\}}\}} | \{{%[^{{}}\n]*+\}} | <[%?][^<>\n]*+(?<=[%?])>
+  | \{{ \ ?\w++ ,\ ? (?:plural|select|choice|number|date|time) {_NESTED_BRACES} \}}     # ICU
+"""
+_PLACEHOLDER = rf"""
+    %(?:\d+\$|\(\w+\))? [-+\#]? \d* (?:\.\d+)? (?:l{{0,2}}[sdifuxXeEgcr@]) (?![A-Za-z])
   | %[A-Za-z_]++% | %\d++ | %%
-  | [$\#%]? (?: \{\{[^{}\n]*+\}\} | \{%[^{}\n]*+\} | \{[^{}\s]*+\} )
-  | \$[A-Za-z_][A-Za-z\d_]*+
+  | [$\#%]? (?: {TEMPLATE_CODE} | \{{[^{{}}\s]*+\}}
+              | \{{ \ ?[^{{}}\s]++ (?:\ [^{{}}\s]++){{0,2}} (?<![.!?]) \ ?\}} )         # {{a name}}
+  | \$[A-Za-z_][A-Za-z\d_]*+ | \$\([\w.]++\)
+  | \[\p{{Lu}}[\p{{Lu}}\d_-]++\] | \[\[[\w.]++\]\]                                      # [NAME]
+  | {_WORD_START} (?: __[A-Za-z\d_]++(?<=[^_]__) | (?<![:)]) :[a-z][A-Za-z\d_]*+:? {_WORD_END} )
   | \\[nt]
 """
 
 _SPACE = r"[\ \u00a0\u2009\u202f]"
 _NUMBER = rf"""
-    (?: \d{{1,3}} (?:(?:{_SPACE}|['’])\d{{3}}(?!\d))++ | \d++ ) (?:[.,:/–-]\d++)*+ [½¼¾⅓⅔²³]?
+    (?: \d{{1,3}} (?:(?:{_SPACE}|['’])\d{{3}}(?!\d))++ | \d++
+      | (?<!{_WORD_CHARACTER}|[.)\]"”“%]) \.\d++ )                              # .5
+    (?:[.,:/–-]\d++)*+ (?: [½¼¾⅓⅔²³] | [.,][-–—]{{1,2}}+ {_WORD_END} )?         # 5,-
 """
 _UNIT = rf"""
     (?: [%‰°\p{{Sc}}] (?<!%(?=[sd({{]|\d)) (?:(?<=°)[CF]{_WORD_END})? | [℃℉]
@@ -63,7 +86,7 @@ _UNIT = rf"""
 _SIGN = rf"(?: (?<!{_WORD_CHARACTER}|[-–+]) [-−–+±~≈<>≤≥\#] | [§№]{_SPACE}? )"
 _FIGURE = rf"""
     # A code, such as A380, COVID-19 or max_size. In "12jährig", only the number is copied.
-    {_WORD_START} (?: \p{{Lu}}++ - (?=\d) | (?=(?:[^\W\d_{UNSPACED}])++[\d_]) )
+    {_WORD_START} (?: \p{{Lu}}++ - (?=\d) | (?=(?:[^\W\d_{UNSPACED}])++(?:\d|_++\w)) )
     {_WORD_CHARACTER}++ (?:[.-](?=\d){_WORD_CHARACTER}++)*+
   | {_SIGN}? (?:\p{{Sc}}{_SPACE}?-?)? {_NUMBER}
     (?: {_SPACE}? {_UNIT} | (?!\p{{Ll}}{{4}}\p{{L}}*+{_WORD_END}) {_WORD_CHARACTER}++ )?
@@ -79,8 +102,8 @@ _SYMBOL = rf"{EMOJI} | \p{{Sc}} | @@ | [▁{MASK}{OPENING}{CLOSING}]"  # @@ and 
 SPANS = regex.compile(
     "|".join([_ADDRESS, _MARKUP, _PLACEHOLDER, _FIGURE, _SYMBOL]), flags=regex.VERBOSE
 )
-# Every span has a character outside this set or a full stop inside a word; plain prose has neither.
-_MAY_HAVE_SPANS = regex.compile(r"""[^\p{L}\p{M} ,;:!?'’"„“”()¿¡.-]|\.\w|www\.|\u2139""")
+# Every span has a character outside this set or a stop or colon before a word; prose has neither.
+_MAY_HAVE_SPANS = regex.compile(r"""[^\p{L}\p{M} ,;:!?'’"„“”()¿¡.-]|[.:]\w|www\.|\u2139""")
 BARE_NUMBER = regex.compile(rf"[-−+]? {_NUMBER}", flags=regex.VERBOSE)
 LETTER = regex.compile(r"\p{L}")
 

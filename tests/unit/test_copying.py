@@ -47,6 +47,9 @@ def passage_of(text, codec):
         *("A380", "3D", "H2O", "COVID-19", "v1.2.3", "max_size", "notes.txt", "/usr/bin"),
         *("%s", "%1$d", "%(name)s", "%.2f", "%@", "%1", "%USER%", "$HOME", "${a}"),
         *("{name}", "{0}", "{}", "{{ user.name }}", "{% endif %}", "`ls -l`", "@jo", "#topic"),
+        *(".5 kg", "-.25", "5,- €", "12.–", "{user name}", "$(name)", "<%= name %>", "__name__"),
+        *(":name", "[NAME]", "{n, plural, one {# Hund} other {# Hunde von {name}}}", "{\\an8}"),
+        *(r"C:\Users\tom\neu.txt", r"C:\Program Files\neu", r"\\host\neu", r"docs\neu.txt"),
         *("<br />", '<a href="x.html?a>b">', "</b>", "<x id='1'/>", "[b]", "&amp;", "&#39;"),
         *("www.a.org/b", "a.org/wiki/B_(c)", "https://a.org/?b=1&c=2", "jo.ann@example.org"),
         *("😀", "👩🏽‍🚀", "€", "<unk>", "</s>", "@@", "▁", MASK),
@@ -63,6 +66,7 @@ def test_spans_are_found_whole(span):
         ("ein 12jähriges, 3-jähriges Kind", ["12", "3"]),
         ("5 Männer, 100% sure", ["5", "100%"]),
         ("2 m'ont vu à 3 %s", ["2", "3", "%s"]),
+        ("Nr.5 am 3. Mai, Hinweis:gut {Ein Hund läuft.} Lehrer*innen", ["5", "3"]),
         ("a < b and c > d, z.B. so-so & co.", []),
     ],
 )
@@ -73,7 +77,7 @@ def test_words_beside_spans_are_left_to_translate(text, spans):
 def test_the_shortcut_for_prose_misses_no_span():
     rng = random.Random(0)
     for _ in range(2000):
-        text = "".join(rng.choices([*"abW .,-(", "www", "txt", "ℹ", "1", "@"], k=6))
+        text = "".join(rng.choices([*"abW .,-(:", "www", "txt", "ℹ", "1", "@"], k=6))
         assert find_spans(text) == [span.span() for span in SPANS.finditer(text)]
 
 

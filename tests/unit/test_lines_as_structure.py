@@ -24,7 +24,7 @@ TRAINING_TEXT = """
     The cat sees a dog, two dogs. the cats walk walks walked talk talks talked jump jumps Tom USA
 """
 LETTERS = [string.ascii_letters, string.digits, string.punctuation, "ÄÖÜ", "ក", "ខ", "។"]
-TOKENS = Counter(TRAINING_TEXT.split() * 9 + LETTERS)
+TOKENS = Counter(TRAINING_TEXT.split() * 9 + LETTERS + ["Peter", "BMW"])
 SUBWORDS = learn_subwords(TOKENS, 400)
 
 
@@ -65,6 +65,8 @@ class Echo:
         *("- {}", "-{}", "• {}", "1. {}", "2.1. {}", "a) {}", "## {}", "> - [x] {}", "    {} "),
         *("{0}\t{0}", "{0}\n\n{0}\r\n", "{0}<br />{0}", "| {0} | {0} |", "{0}  {0}", "{0}\\n{0}"),
         *("- {0} - {0}", "<i>{0} {0}</i> {0}", "({0}) <b>{0}</b> {0}", "12\t{0}\t-3 %"),
+        *("{{\\an8}}{}", "{{\\i1}}{}{{\\i0}}", "{{i}}{0} {0}{{/i}}", "[b]{}[/b]", "&quot;{}&quot;"),
+        *("‚{}‘", "'{}'", "‹{}›", "~~{}~~", "__{}__", "*{0}* {0}", "A) {}", "IV) {}", "&nbsp;{}"),
     ],
 )
 def test_the_model_sees_only_sentences_and_their_frame_comes_back(frame):
@@ -78,6 +80,16 @@ def test_the_model_sees_only_sentences_and_their_frame_comes_back(frame):
     [
         ("de", "<b>Ein Hund</b> sieht <i>ein Kind</i>", ["Ein Hund sieht ein Kind"]),
         ("de", '"Hund", sieht der "Junge"', ['"Hund", sieht der "Junge"']),
+        ("de", "Ein *Hund* sieht _ein Kind_ im ~~Park~~.", ["Ein Hund sieht ein Kind im Park."]),
+        ("de", "{i}Ein Hund{/i} sieht {\\b1}ein Kind{\\b0}", ["Ein Hund sieht ein Kind"]),
+        ("de", "* Ein *Hund* sieht [ein Kind](a.org)", ["Ein Hund sieht ein Kind"]),
+        ("de", "[Ein Hund](a.org) sieht (ein Kind)", ["Ein Hund sieht (ein Kind)"]),
+        ("de", "{i} sieht [NAME]", ["_ sieht _"]),
+        ("de", "__name__ sieht $(name)", ["_ sieht _"]),
+        ("de", "Ein Hund läuft.\\nein Kind sitzt.", ["Ein Hund läuft.", "ein Kind sitzt."]),
+        ("de", "Ein Hund:\\nein Kind sieht C:\\tom\\neu.txt", ["Ein Hund:", "ein Kind sieht _"]),
+        ("en", "The cat's dog sees the dogs'", ["The cat's dog sees the dogs'"]),
+        ("en", "'The cat's dog'", ["The cat's dog"]),
         ("de", "-15 Hunde und %s %d Kinder", ["_ Hunde und _ Kinder"]),
         ("de", "Ein Park aus dem 19. Jahrhundert.", ["Ein Park aus dem _. Jahrhundert."]),
         ("de", "Der Hund 19. Ein Hund läuft.", ["Der Hund _.", "Ein Hund läuft."]),
@@ -95,6 +107,14 @@ def test_the_model_sees_only_sentences_and_their_frame_comes_back(frame):
         ("de", "Ein Hund aus altem Filz", ["Ein Hund aus altem Filz"]),
         ("de", "Bergziegen und Kindern", ["Bergziegen und Kindern"]),
         ("de", "Eine junge Gams sieht 20 Yaks.", ["Eine junge Gams sieht _ Yaks."]),
+        ("de", "Der junge Oluwaseun sieht Jean-Luc.", ["Der junge _ sieht _."]),
+        ("de", "Peter und Maria im BMW", ["_ und _ im _"]),
+        ("de", "Herr Berg und Herr Junge", ["Herr _ und Herr Junge"]),
+        (
+            "de",
+            "Ein Kind mit alten Saris sieht Werbung",
+            ["Ein Kind mit alten Saris sieht Werbung"],
+        ),
         ("en", "Okafor sees Tom and Walker.", ["_ sees Tom and _."]),
         ("en", "Jumped the cat. Dogs walk.", ["Jumped the cat.", "Dogs walk."]),
     ],
@@ -102,6 +122,12 @@ def test_the_model_sees_only_sentences_and_their_frame_comes_back(frame):
 def test_what_the_model_is_shown(label, line, shown):
     assert Echo(label).shown(line) == shown
     assert Echo(label).translate(line).replace(" ", "") == line.replace(" ", "")
+
+
+@pytest.mark.parametrize("mark", "\u200b\u200c\u200e\u200f\u202a\u202c\u2066\u2069", ids=ascii)
+def test_invisible_marks_change_nothing(mark):
+    assert Echo().translate(f"- {mark}Ein {mark}Hund läu{mark}ft.") == "- Ein Hund läuft."
+    assert Echo().shown(f"{mark}Ein Hund{mark} läuft.") == ["Ein Hund läuft."]
 
 
 def random_sentence(rng):
@@ -151,7 +177,8 @@ def test_no_jumble_of_markup_loses_a_character(seed):
 
 
 @pytest.mark.parametrize(
-    "unit", ["0.25 ", "1. ", "a.", "<a ", "<b>", "{", "[", "(", "- ", "A ", "%"]
+    "unit",
+    [*"{[(%_", "0.25 ", "1. ", "a.", "<a ", "<b>", "- ", "A ", "{a,plural,", "a\\", "<%", " *a"],
 )
 def test_a_huge_line_of_one_thing_is_no_trouble(unit):
     """Quadratic work would take hours here."""
@@ -167,6 +194,9 @@ def test_a_huge_line_of_one_thing_is_no_trouble(unit):
         ("fr", "ein Hund", "Un chien chien à à à Paris", "Un chien à Paris"),
         ("fr", "eine Band", "Un groupe de rorororororock", "Un groupe de rock"),
         ("zh", "auf einer Bank", "坐在长椅上在长椅上。", "坐在长椅上。"),
+        ("fr", "Ein Mann, der der Frau hilft", "sur un banc sur un banc", "sur un banc"),
+        ("en", "Ein sehr, sehr alter Mann sitzt dort", "A man in a hat in a hat", "A man in a hat"),
+        ("fr", "in der Stadt", "Il court en ville, en ville.", "Il court en ville."),
         ("fr", "wir setzen uns", "Nous nous asseyons", "Nous nous asseyons"),
         ("tr", "slowly", "yavaş yavaş", "yavaş yavaş"),
         ("fr", "Lauf, lauf!", "Cours vite, cours vite !", "Cours vite, cours vite !"),
@@ -174,6 +204,24 @@ def test_a_huge_line_of_one_thing_is_no_trouble(unit):
 )
 def test_only_loops_that_the_source_lacks_are_removed(language, source, written, expected):
     assert without_loops(MaskedText(written), source=source, language=language).text == expected
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [
+        ("de", "Sie hilft dem jungen Jungen."),
+        ("de", "Ein Mann, der ein T-Shirt trägt, trägt zwei Eimer."),
+        ("fr", "Est-ce que ce que je dis est vrai ?"),
+        ("fr", "Ce qui est fait est fait."),
+        ("en", "They walk hand in hand in Bora Bora."),
+        ("en", "It is the main threat, the main threat to us."),
+        ("en", "She knows. She knows."),
+        ("ay", "katuntatatap"),
+        ("ay", "k ’ achat k ’ achat"),
+    ],
+)
+def test_repetition_that_grammar_makes_is_no_loop(language, text):
+    assert without_loops(MaskedText(text), source="x", language=language).text == text
 
 
 def test_growth_is_in_words_and_in_length():

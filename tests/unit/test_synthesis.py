@@ -51,12 +51,6 @@ def test_a_combination_finds_what_enumeration_does(seed):
     ("text", "translation", "why"),
     [
         ("A dog runs in the park.", "Ein Hund rennt im Park.", None),
-        ("A very, very big dog.", "Ein sehr, sehr großer Hund.", None),
-        ("No, no, no, my friend!", "Nein, nein, nein, Freund!", None),
-        ("It costs 1 000 000 000.", "Es kostet 1 000 000 000.", None),
-        ("A dog runs in the park today.", "Ein Hund im Park im Park im Park.", "loops"),
-        ("A dog runs in the park.", "Ein Hund rennt rennt rennt", "loops"),
-        ("A man plays the banjo.", "Ein Mann spielt Bananananjo.", "loops"),
         ("A dog runs in the park with a red ball.", "Ein Hund.", "mismatched in length"),
         ("Hi.", "", "mismatched in length"),
     ],
