@@ -34,7 +34,7 @@ def precision_flag() -> Any:
 def connection_flag() -> Any:
     return flag(
         "none",
-        "what joins the legs: none, hard, soft, likelihood, unfiltered-likelihood, or one you registered",
+        "what joins the legs: none, hard, soft, likelihood, unfiltered-likelihood, or your own",
     )
 
 

@@ -53,4 +53,4 @@ def test_an_unfinished_run_follows_its_plan_to_the_end(stored, in_process):
     succeeds(*command)
     assert "@ 98 updates" in (work / "legs/train.log").read_text("utf-8")
     curves = json.loads((work.parent / "curves.json").read_bytes())
-    assert list(curves) == ["legs", "likelihood"]
+    assert list(curves) == [stage.name for stage in recorded.plan.stages]

@@ -13,7 +13,7 @@ fairseq-pivot prepare --langs de,en,fr --source-pivot text/a --pivot-target text
 tiny=(--encoder-embed-dim 8 --encoder-hidden-size 8 --decoder-embed-dim 8 --decoder-hidden-size 8
   --dropout 0 --lr 0.03 --pivot-precision float32)
 fairseq-train data --user-dir fairseq_pivot --task pivot_joint --arch pivot_lstm_small "${tiny[@]}" \
-  --optimizer adam --max-tokens 1500 --max-update 98 --disable-validation --valid-subset train \
+  --optimizer pivot_muon --max-tokens 3000 --max-update 98 --disable-validation --valid-subset train \
   --lr-scheduler polynomial_decay --total-num-update 101 \
   --no-epoch-checkpoints --save-interval 1000 --save-dir . > /dev/null
 fairseq-pivot train data --out model --recipe likelihood "${tiny[@]}" --max-update 100
