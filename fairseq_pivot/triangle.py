@@ -1,5 +1,6 @@
 """The three languages of a project, and the corpora and directions between them."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from fairseq_pivot.errors import UserError
@@ -51,6 +52,9 @@ class Triangle(NamedTuple):
     def corpus_for(self, direction: Direction) -> CorpusName:
         """The corpus that pairs these two languages, in either order."""
         return next(name for name, stored in self.corpora.items() if set(stored) == set(direction))
+
+    def languages_of(self, corpora: Iterable[CorpusName]) -> set[str]:
+        return {code for name in corpora for code in self.corpora[name]}
 
     def direction_named(self, name: str) -> Direction:
         """What `--direction en-de` means. A code may itself hold a hyphen."""

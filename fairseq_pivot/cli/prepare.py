@@ -1,10 +1,11 @@
-"""Clean parallel text, learn its vocabularies, and write it in fairseq's binary format."""
+"""Clean text, learn its vocabularies, and write it in fairseq's binary format."""
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from fairseq_pivot.errors import UserError
 from fairseq_pivot.triangle import Triangle
 
 
@@ -25,6 +26,13 @@ def _encoding(name: str) -> str:
     return name
 
 
+def _language_and_file(text: str) -> tuple[str, Path]:
+    label, _, name = text.partition("=")
+    if not label or not name:
+        raise argparse.ArgumentTypeError(f"give a language and a file, as in en={label or name}")
+    return label, Path(name).expanduser()  # not every shell expands ~ after =
+
+
 def _between(kind: type, low: float, high: float) -> Callable[[str], float]:
     def number(text: str) -> float:
         if not low <= kind(text) <= high:
@@ -43,14 +51,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("--langs", dest="languages", type=_triangle, required=True, metavar="SOURCE,PIVOT,TARGET")
-    for flag, required, description in [
-        ("--source-pivot", True, "source-pivot corpora"),
-        ("--pivot-target", True, "pivot-target corpora"),
-        ("--bridge", False, "source-target corpora, if there are any"),
+    for flag, description in [
+        ("--source-pivot", "source-pivot corpora, if that leg is to be trained"),
+        ("--pivot-target", "pivot-target corpora, likewise"),
+        ("--bridge", "source-target corpora, if there are any"),
+        ("--word-list", "words and phrases in any two of the languages, only for training"),
+        ("--valid", "text in any two or all three languages; other corpora have some held out"),
+        ("--test", "the same for testing; it is kept out of training"),
     ]:
-        add(flag, nargs="+", action="extend", required=required, metavar="TEXT", help=description)
-    add("--valid", metavar="TEXT", help="three-way or source-target text; by default, held out")
-    add("--test", metavar="TEXT", help="the same for testing; it is kept out of training")
+        add(flag, nargs="+", action="extend", metavar="TEXT", help=description)
+    add(
+        "--mono",
+        nargs="+",
+        action="extend",
+        type=_language_and_file,
+        metavar="LANG=FILE",
+        help="monolingual text, with a sentence on each line; it may be compressed",
+    )
     add("--out", type=Path, required=True, help="a new folder")
     add("--encoding", type=_encoding, help="of the files that are not Unicode, such as cp1252")
     add("--skip-checks", action="store_true", help="accept corpora that seem swapped or shifted")
@@ -68,7 +85,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of a pair's lengths (default 3)",
     )
     add("--split-overlap", action="store_true", help="give each pivot sentence to one corpus only")
-    add("--like", type=Path, metavar="MODEL", help="use the vocabularies of this cascade's folder")
+    add(
+        "--like",
+        nargs="+",
+        action="extend",
+        type=Path,
+        metavar="MODEL",
+        help="use the vocabularies of these model folders, for the languages that they have",
+    )
+
+
+def _files_by_language(
+    labelled_files: Iterable[tuple[str, Path]], languages: Triangle
+) -> dict[str, list[Path]]:
+    from fairseq_pivot.corpus.labels import find
+
+    files: dict[str, list[Path]] = {language: [] for language in languages}
+    for label, path in labelled_files:
+        places = zip(languages, find(languages, (label,)), strict=True)
+        meant = [language for language, place in places if place is not None]
+        if len(meant) != 1:
+            raise UserError(f"--mono {label}={path} must name one of {', '.join(languages)}")
+        files[meant[0]].append(path)
+    return {language: paths for language, paths in files.items() if paths}
 
 
 def run(args: argparse.Namespace) -> None:
@@ -80,6 +119,8 @@ def run(args: argparse.Namespace) -> None:
     options = PrepareOptions(
         languages=args.languages,
         training={corpus: given[corpus] for corpus in args.languages.corpora if corpus in given},
+        word_lists=args.word_list or (),
+        monolingual=_files_by_language(args.mono or (), args.languages),
         held_out={split: given[split] for split in HELD_OUT_SPLITS if split in given},
         legacy_encoding=args.encoding,
         check_corpora=not args.skip_checks,
@@ -87,7 +128,7 @@ def run(args: argparse.Namespace) -> None:
         split_overlap=args.split_overlap,
         vocabulary_size=args.vocab_size,
         whole_words=args.words,
-        like=args.like,
+        like=args.like or (),
     )
     prepare(options, args.out, print)
     print(f"wrote {args.out}")

@@ -1,5 +1,6 @@
 """Writing pairs in fairseq's memory-mapped format."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,10 +9,10 @@ import numpy as np
 from fairseq.data.indexed_dataset import MMapIndexedDataset, best_fitting_int_dtype
 
 from fairseq_pivot.corpus.copy_augmentation import copying_exercises
-from fairseq_pivot.corpus.pairs import Pairs
 from fairseq_pivot.corpus.rows import Row, batches
 from fairseq_pivot.formats.prepared_data import COPYING_SPLIT
 from fairseq_pivot.text.codec import Codec
+from fairseq_pivot.triangle import Direction
 
 
 class BinarySide:
@@ -21,13 +22,11 @@ class BinarySide:
         self._prefix, self._codec = prefix, codec
         self._dtype = best_fitting_int_dtype(len(codec.symbols))
         self.lengths: list[int] = []
-        self.id_counts = np.zeros(len(codec.symbols), np.int64)
 
     def append(self, texts: list[str]) -> None:
         sentences = [self._codec.ids(pieces) for pieces in self._codec.pieces(texts)]
         ids = np.concatenate(sentences)
         self.lengths.extend(map(len, sentences))
-        self.id_counts += np.bincount(ids, minlength=len(self.id_counts))
         with Path(f"{self._prefix}.bin").open("ab") as file:
             file.write(ids.astype(self._dtype).tobytes())
 
@@ -49,10 +48,19 @@ def binarise(rows: Iterable[Row], prefix: Path, codecs: Mapping[str, Codec]) -> 
 
 
 def binarise_training(
-    pairs: Pairs, folder: Path, codecs: Mapping[str, Codec], word_counts: Sequence[Counter[str]]
+    rows: Iterable[Row],
+    folder: Path,
+    codecs: Mapping[str, Codec],
+    word_counts: Sequence[Counter[str]],
+    *,
+    sentence_pairs: int,
 ) -> list[BinarySide]:
-    """Write a training corpus, and the pairs that are made from it to teach copying."""
+    """Write a training corpus, and the pairs that are made from its sentences to teach copying.
+
+    `rows` is read twice. Those after the sentences come from word lists.
+    """
+    direction = Direction(*codecs)
     if all(codec.subwords for codec in codecs.values()):
-        copying_pairs = copying_exercises(pairs, word_counts)
-        binarise(copying_pairs, folder / f"{COPYING_SPLIT}.{pairs.name}", codecs)
-    return binarise(pairs, folder / f"train.{pairs.name}", codecs)
+        copying_pairs = copying_exercises(itertools.islice(rows, sentence_pairs), word_counts)
+        binarise(copying_pairs, folder / f"{COPYING_SPLIT}.{direction}", codecs)
+    return binarise(rows, folder / f"train.{direction}", codecs)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from fairseq_pivot.corpus import shifts, swaps
-from fairseq_pivot.corpus.rows import NumberedRow, batches
+from fairseq_pivot.corpus.rows import NumberedRow, Row, batches
 from fairseq_pivot.errors import UserError
 
 _BATCH_ROWS = 20_000
@@ -12,11 +12,13 @@ _REMEDY = "mend it, or go on regardless with --skip-checks"
 
 
 class CorpusChecks:
-    """Every corpus passes through `watch`, and then `refuse_swaps` compares them."""
+    """Every corpus is watched or noted, and then `refuse_swaps` compares them."""
 
     def __init__(self, *, enabled: bool) -> None:
         self._enabled = enabled
         self._samples: list[swaps.Sample] = []
+        self._monolingual: list[swaps.Sample] = []
+        self._word_lists: list[swaps.Sample] = []
 
     def watch(
         self, name: str, languages: Sequence[str], rows: Iterable[NumberedRow]
@@ -37,8 +39,28 @@ class CorpusChecks:
         if window:
             _refuse_shift(name, languages, window, ends_corpus=True)
 
+    def note_monolingual(self, name: str, language: str, rows: Sequence[Row]) -> None:
+        if self._enabled:
+            self._monolingual.append(swaps.sample_of(name, [language], rows))
+
+    def note_word_list(self, name: str, languages: Sequence[str], rows: Sequence[Row]) -> None:
+        """It cannot be watched for shifts: a word's length says little about its translation's."""
+        if self._enabled:
+            self._word_lists.append(swaps.sample_of(name, languages, rows, most_rows=len(rows)))
+
     def refuse_swaps(self) -> None:
-        if swap := swaps.describe_swap(self._samples):
+        findings = [
+            swaps.describe_swap(self._samples),
+            *(
+                swaps.describe_other_language(sample, self._samples, self._monolingual)
+                for sample in self._monolingual
+            ),
+            *(
+                swaps.describe_swapped_words(sample, [*self._samples, *self._monolingual])
+                for sample in self._word_lists
+            ),
+        ]
+        if swap := next(filter(None, findings), None):
             raise UserError(f"{swap}; {_REMEDY}")
 
 

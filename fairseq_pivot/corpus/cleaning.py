@@ -10,6 +10,9 @@ from fairseq_pivot.corpus.rows import NumberedRow, Row
 from fairseq_pivot.corpus.vocabularies import LETTER_RUN
 from fairseq_pivot.formats.prepared_data import CleaningLimits
 
+DUPLICATE = "duplicate"
+LEAK = "also in validation or test"
+
 _CHARACTERS_A_WORD = 12  # bounds a sentence in a script that has no spaces
 _LONGEST_NAME_WORDS = 3
 _ROWS_FOR_USUAL_RATIO = 10_000
@@ -37,11 +40,34 @@ def add_clean(
         if _is_untranslated(row):
             return "untranslated"
         if hash(row) in seen_hashes:
-            return "duplicate"
+            return DUPLICATE
         seen_hashes.add(hash(row))
         return None
 
     for origin, rows in rewound:
+        pairs.add(origin, rows, reason_to_drop)
+
+
+def add_word_lists(
+    pairs: Pairs,
+    origins: Iterable[tuple[str, Iterable[NumberedRow]]],
+    max_length: int,
+    held_out_sentences: Mapping[str, set[str]],
+) -> None:
+    """A word may rightly be the same on both sides, or be translated by a long phrase."""
+    seen_hashes = set(map(hash, pairs))
+
+    def reason_to_drop(row: Row) -> str | None:
+        if reason := blank_or_overlong(row, max_length):
+            return reason
+        if is_leak(row, pairs.direction, held_out_sentences):
+            return LEAK
+        if hash(row) in seen_hashes:
+            return DUPLICATE
+        seen_hashes.add(hash(row))
+        return None
+
+    for origin, rows in origins:
         pairs.add(origin, rows, reason_to_drop)
 
 
@@ -84,11 +110,13 @@ def hold_out_validation(pairs: Pairs) -> list[Row]:
     return rows
 
 
+def is_leak(row: Row, languages: Sequence[str], held_out_sentences: Mapping[str, set[str]]) -> bool:
+    """Whether any side is among the validation or test sentences of its language."""
+    return any(text in held_out_sentences[code] for code, text in zip(languages, row, strict=True))
+
+
 def drop_leaks(pairs: Pairs, held_out_sentences: Mapping[str, set[str]]) -> None:
-    """Drop pairs with either side among the validation or test sentences of its language."""
-    sources, targets = (held_out_sentences[language] for language in pairs.direction)
-    reason = "also in validation or test"
-    pairs.drop(lambda row: reason if row[0] in sources or row[1] in targets else None)
+    pairs.drop(lambda row: LEAK if is_leak(row, pairs.direction, held_out_sentences) else None)
 
 
 def split_overlap(source_pivot: Pairs, pivot_target: Pairs) -> None:
@@ -103,7 +131,7 @@ def split_overlap(source_pivot: Pairs, pivot_target: Pairs) -> None:
     pivot_target.drop(lambda row: reason if hash(row[0]) in for_first else None)
 
 
-def kept_and_dropped(kept: int, dropped: Mapping[str, int]) -> str:
-    summary = f"kept {kept:,} of {kept + sum(dropped.values()):,} pairs"
+def kept_and_dropped(kept: int, dropped: Mapping[str, int], unit: str = "pairs") -> str:
+    summary = f"kept {kept:,} of {kept + sum(dropped.values()):,} {unit}"
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items() if count)
     return f"{summary}; dropped {reasons}" if reasons else summary

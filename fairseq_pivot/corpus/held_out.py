@@ -1,15 +1,15 @@
 """Validation and test text."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fairseq_pivot.corpus.checks import CorpusChecks
 from fairseq_pivot.corpus.cleaning import blank_or_overlong
 from fairseq_pivot.corpus.options import PrepareOptions
 from fairseq_pivot.corpus.pairs import ScratchSpace
-from fairseq_pivot.corpus.readers import read_with_optional_pivot
-from fairseq_pivot.corpus.rows import Row
+from fairseq_pivot.corpus.readers import read_any_languages
+from fairseq_pivot.corpus.rows import NumberedRow, Row
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.triangle import Direction
 
@@ -19,7 +19,11 @@ class HeldOutSet(NamedTuple):
     direction: Direction
     rows: list[Row]
     # Blank and overlong validation pairs. They are not scored, but still stay out of training.
-    unfit_rows: tuple[Row, ...] = ()
+    unfit_rows: Sequence[Row] = ()
+
+    @property
+    def is_validation(self) -> bool:
+        return self.split == "valid" and bool(self.rows)
 
 
 def read_held_out_sets(
@@ -28,30 +32,41 @@ def read_held_out_sets(
     scratch_space: ScratchSpace,
     report: Callable[[str], None],
 ) -> list[HeldOutSet]:
-    """A set for each side of the triangle that each split has: all three, or source–target."""
+    """A set for each side of the triangle that each split has, from all the split's corpora."""
     held_out_sets = []
-    for split, name in options.held_out.items():
-        languages, rows = read_with_optional_pivot(name, options.languages, options.legacy_encoding)
-        rows = list(checks.watch(name, languages, rows))
-        for direction in options.languages.corpora.values():
-            if not set(direction) <= set(languages):
-                continue
-            kept, unfit = [], []
-            for line_number, row in rows:
-                pair = tuple(row[languages.index(language)] for language in direction)
+    for split, names in options.held_out.items():
+        kept: dict[Direction, list[Row]] = defaultdict(list)
+        unfit: dict[Direction, list[Row]] = defaultdict(list)
+        for name in names:
+            has_fit_pair = False
+            for direction, (line_number, pair) in _checked_pairs(name, options, checks):
                 reason = blank_or_overlong(pair, options.limits.max_length)
                 # Test text keeps every line, so that translations stay in step with its file.
                 if reason and split != "test":
                     scratch_space.list_dropped(name, (line_number, pair), direction, reason)
-                    unfit.append(pair)
+                    unfit[direction].append(pair)
                 else:
-                    kept.append(pair)
-            if unfit:
-                report(f"{split} {direction}: dropped {len(unfit):,} blank or overlong")
-            held_out_sets.append(HeldOutSet(split, direction, kept, tuple(unfit)))
-        if not any(held_out.rows for held_out in held_out_sets if held_out.split == split):
-            raise UserError(f"every pair of {name} is blank or longer than --max-length")
+                    kept[direction].append(pair)
+                    has_fit_pair = True
+            if not has_fit_pair:
+                raise UserError(f"every pair of {name} is blank or longer than --max-length")
+        for direction in options.languages.corpora.values():
+            if unfit[direction]:
+                report(f"{split} {direction}: dropped {len(unfit[direction]):,} blank or overlong")
+            if kept[direction] or unfit[direction]:
+                held_out_sets.append(
+                    HeldOutSet(split, direction, kept[direction], unfit[direction])
+                )
     return held_out_sets
+
+
+def _checked_pairs(
+    name: str, options: PrepareOptions, checks: CorpusChecks
+) -> Iterator[tuple[Direction, NumberedRow]]:
+    for text in read_any_languages(name, options.languages, options.legacy_encoding):
+        checked = text._replace(rows=list(checks.watch(name, text.languages, text.rows)))
+        for direction, rows in checked.by_direction().items():
+            yield from ((direction, row) for row in rows)
 
 
 def sentences_by_language(held_out_sets: Iterable[HeldOutSet]) -> dict[str, set[str]]:

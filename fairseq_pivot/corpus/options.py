@@ -13,11 +13,13 @@ class PrepareOptions:
     languages: Triangle
     # Text is named as `read_numbered_rows` takes it. What the user did not give has no entry.
     training: Mapping[CorpusName, Sequence[str]]
-    held_out: Mapping[str, str]  # by split
+    word_lists: Sequence[str]
+    monolingual: Mapping[str, Sequence[Path]]  # by language
+    held_out: Mapping[str, Sequence[str]]  # by split
     legacy_encoding: str | None  # of the files that are not Unicode
     check_corpora: bool  # for swapped and shifted sides
     limits: CleaningLimits
     split_overlap: bool
     vocabulary_size: int | None  # by default it follows the amount of text
     whole_words: bool
-    like: Path | None  # a model folder whose vocabularies to use
+    like: Sequence[Path]  # model folders whose vocabularies to use

@@ -4,7 +4,7 @@ import contextlib
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -26,10 +26,10 @@ class ScratchSpace:
         self._encoder = json.JSONEncoder(ensure_ascii=False)
 
     def list_dropped(
-        self, origin: str, pair: NumberedRow, direction: Direction, reason: str
+        self, origin: str, pair: NumberedRow, languages: Sequence[str], reason: str
     ) -> None:
         line_number, row = pair
-        translation = dict(zip(direction, row, strict=True))
+        translation = dict(zip(languages, row, strict=True))
         entry = {"origin": origin, "line": line_number, "reason": reason}
         self._dropped_list.write(self._encoder.encode(entry | {"translation": translation}) + "\n")
 

@@ -1,102 +1,161 @@
-"""The text of a prepared folder, read back; and more pairs in its vocabularies."""
+"""What is made from a prepared folder: more pairs in its vocabularies, or its text in others."""
 
-from collections.abc import Sequence
+import itertools
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from fairseq.data.indexed_dataset import MMapIndexedDataset
-
-from fairseq_pivot.corpus import cleaning, vocabularies
+from fairseq_pivot.corpus import cleaning, swaps
 from fairseq_pivot.corpus.binarise import binarise_training
-from fairseq_pivot.corpus.held_out import HeldOutSet, sentences_by_language
+from fairseq_pivot.corpus.held_out import sentences_by_language
 from fairseq_pivot.corpus.pairs import Pairs, scratch_space_in
-from fairseq_pivot.corpus.readers import read_numbered_rows
+from fairseq_pivot.corpus.readers import read_numbered_rows, read_rows
 from fairseq_pivot.corpus.rows import Row
-from fairseq_pivot.formats.prepared_data import (
-    HELD_OUT_SPLITS,
-    PREPARED_DATA,
-    corpus_folder,
-    held_out_text_name,
+from fairseq_pivot.corpus.stored_text import StoredText
+from fairseq_pivot.corpus.vocabularies import count_tokens, count_tokens_in_files, count_words
+from fairseq_pivot.corpus.vocabulary_choice import (
+    CorpusVocabularies,
+    GivenVocabularies,
+    are_alike,
+    choose_vocabularies,
+    learn_vocabulary,
 )
-from fairseq_pivot.text.codec import Codec
-from fairseq_pivot.text.normalise import normalise
+from fairseq_pivot.corpus.writer import PreparedWriter, WordCounts
+from fairseq_pivot.errors import UserError
+from fairseq_pivot.formats.model_folder import WORD_COUNTS
+from fairseq_pivot.formats.prepared_data import VocabularyOrigin, monolingual_name, no_vocabulary
+from fairseq_pivot.storage import new_folder, read_json
 from fairseq_pivot.text.vocabulary_files import VocabularyFiles
 from fairseq_pivot.triangle import Direction
 
-
-class _StoredSide(NamedTuple):
-    sentences: MMapIndexedDataset
-    codec: Codec
-
-    def texts(self, span: slice) -> list[str]:
-        indices = range(len(self.sentences))[span]
-        return [self.codec.text(self.sentences[index].numpy()) for index in indices]
+_SYNTHETIC = "synthetic"  # among the corpora of `words.json`
+_ROWS_TO_COMPARE = 5000  # of each corpus, to tell whether another one is swapped
 
 
-class Prepared:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.manifest = PREPARED_DATA.read(folder)
-        self.languages = self.manifest.languages
-        self._opened: dict[tuple[str, Direction], list[_StoredSide]] = {}
-
-    def rows(self, split: str, languages: Sequence[str], span: slice = slice(None)) -> list[Row]:
-        """The pairs, with `MASK` for what the vocabularies lack. An absent corpus has none."""
-        sides = self._open(split, Direction(*languages))
-        return list(zip(*(side.texts(span) for side in sides), strict=True))
-
-    def held_out(self, split: str, direction: Direction) -> list[Row]:
-        """The validation or test pairs, with every word as it was written.
-
-        Folders of versions 1 and 2 kept only ids, so there an unknown word is `MASK`.
-        """
-        stored_direction = self._as_stored(direction)
-        name = held_out_text_name(split, stored_direction)
-        if name not in self.manifest.files:
-            return self.rows(split, direction)
-        lines = (self.folder / name).read_text("utf-8").splitlines()
-        # An older folder's text may have invisible marks that other text has lost by now.
-        rows = [tuple(map(normalise, line.split("\t"))) for line in lines]
-        return rows if direction == stored_direction else [row[::-1] for row in rows]
-
-    def write_more(self, names: Sequence[str], languages: Sequence[str], out: Path) -> Pairs:
+class Prepared(StoredText):
+    def write_more(
+        self,
+        names: Sequence[str],
+        languages: Sequence[str],
+        out: Path,
+        *,
+        checked: Collection[str] = (),
+    ) -> Pairs:
         """Clean other corpora as `prepare` would, into a folder for `--synthetic-data`.
 
+        Those of `names` that are `checked` are refused if their languages seem to be swapped.
         Only the counts of the result remain to be read.
         """
         direction = Direction(*languages)
-        held_out_sets = [
-            HeldOutSet(split, stored_direction, self.held_out(split, stored_direction))
-            for split in HELD_OUT_SPLITS
-            for stored_direction in self.languages.corpora.values()
-        ]
+        for language in direction:
+            if not self.has_vocabulary(language):
+                raise no_vocabulary(self.folder, language)
+        if checked:
+            self._refuse_swaps([name for name in names if name in checked], direction)
         codecs = {}
-        for vocabulary in self._vocabularies(direction):
+        for language, vocabulary in self.vocabularies(direction).items():
             vocabulary.copy_to(out)
-            codecs[vocabulary.code] = vocabulary.codec()
+            codecs[language] = vocabulary.codec()
         with scratch_space_in(out) as scratch_space:
             pairs = Pairs(direction, scratch_space)
             origins = [(name, read_numbered_rows(name, direction)) for name in names]
             cleaning.add_clean(pairs, origins, self.manifest.limits)
-            cleaning.drop_leaks(pairs, sentences_by_language(held_out_sets))
-            word_counts = list(map(vocabularies.count_words, vocabularies.count_tokens(pairs)))
-            binarise_training(pairs, out, codecs, word_counts)
+            cleaning.drop_leaks(pairs, sentences_by_language(self.held_out_sets()))
+            word_counts = list(map(count_words, count_tokens(pairs)))
+            binarise_training(pairs, out, codecs, word_counts, sentence_pairs=pairs.count)
         return pairs
 
-    def _as_stored(self, direction: Direction) -> Direction:
-        return self.languages.corpora[self.languages.corpus_for(direction)]
+    def _refuse_swaps(self, names: Sequence[str], direction: Direction) -> None:
+        texts: list[tuple[Sequence[str], Sequence[Row]]] = [
+            (held_out.direction, held_out.rows) for held_out in self.held_out_sets()
+        ]
+        span = slice(_ROWS_TO_COMPARE)
+        for stored in self.languages.corpora.values():
+            texts.append((stored, self.rows("train", stored, span)))
+        for language in self.manifest.mono:
+            texts.append(([language], [(line,) for line in self.monolingual(language, span)]))
+        trusted = [swaps.sample_of(str(self.folder), languages, rows) for languages, rows in texts]
+        for name in names:
+            start = list(itertools.islice(read_rows(name, direction), _ROWS_TO_COMPARE))
+            sample = swaps.sample_of(name, direction, start)
+            if finding := swaps.describe_other_language(sample, trusted):
+                raise UserError(f"{finding}; are its sides swapped?")
 
-    def _vocabularies(self, direction: Direction) -> list[VocabularyFiles]:
-        folder = corpus_folder(self.folder, direction)
-        return [VocabularyFiles.in_folder(folder, language) for language in direction]
+    def with_vocabularies(
+        self,
+        out: Path,
+        given: GivenVocabularies | None = None,
+        learn_from: Mapping[str, Sequence[Path]] | None = None,
+        *,
+        like: VocabularyOrigin | None = None,
+    ) -> "Prepared":
+        """The same text in a new folder with other vocabularies, or `self` if none would change.
 
-    def _open(self, split: str, direction: Direction) -> list[_StoredSide]:
-        """Once only, since fairseq reads a whole corpus as it opens it."""
-        if (split, direction) not in self._opened:
-            prefix = corpus_folder(self.folder, direction) / f"{split}.{self._as_stored(direction)}"
-            self._opened[split, direction] = [
-                _StoredSide(MMapIndexedDataset(f"{prefix}.{vocabulary.code}"), vocabulary.codec())
-                for vocabulary in self._vocabularies(direction)
-                if MMapIndexedDataset.exists(f"{prefix}.{vocabulary.code}")
-            ]
-        return self._opened[split, direction]
+        A direction in `given` has those of its trained translator, which `like` may describe. A
+        language in `learn_from` gets a new one, from those files and this folder's text in it.
+        Training text is stored only as ids, so what this folder's vocabularies lack stays unknown.
+        """
+        directions = self.languages.corpora.values()
+        current = {direction: self.vocabularies(direction) for direction in directions}
+        word_counts = {
+            corpus: {language: Counter(counts) for language, counts in sides.items()}
+            for corpus, sides in read_json(self.folder / WORD_COUNTS).items()
+        }
+        with tempfile.TemporaryDirectory() as scratch:
+            learned = {}
+            for language, paths in (learn_from or {}).items():
+                tokens = count_tokens_in_files(paths)
+                word_counts.setdefault(_SYNTHETIC, {})[language] = count_words(tokens)
+                learned[language] = self._learn_vocabulary(language, tokens, Path(scratch))
+            chosen = choose_vocabularies(
+                self.languages, given=given or {}, learned=learned, current=current
+            )
+            if all(are_alike(chosen[direction], current[direction]) for direction in directions):
+                return self
+            with new_folder(out) as folder:
+                self._write_anew(folder, chosen, word_counts, like or self.manifest.like)
+        return Prepared(out)
+
+    def _learn_vocabulary(
+        self, language: str, new_tokens: Counter[str], folder: Path
+    ) -> VocabularyFiles:
+        tokens, corpus_tokens = new_tokens.copy(), new_tokens.total()
+        for direction in self.languages.corpora.values():
+            if language in direction:
+                side = count_tokens(self.training_rows(direction))[direction.index(language)]
+                tokens.update(side)
+                corpus_tokens = max(corpus_tokens, side.total())
+        if language in self.manifest.mono:
+            tokens.update(count_tokens_in_files([self.folder / monolingual_name(language)]))
+        if not tokens:
+            raise UserError(f"there is no {language} text to learn a vocabulary from")
+        return learn_vocabulary(
+            language,
+            tokens,
+            folder,
+            whole_words=not self.manifest.subwords,
+            size=self.manifest.vocabulary_size,
+            corpus_tokens=corpus_tokens,
+        ).files
+
+    def _write_anew(
+        self,
+        folder: Path,
+        vocabularies: CorpusVocabularies,
+        word_counts: WordCounts,
+        like: VocabularyOrigin | None,
+    ) -> None:
+        writer = PreparedWriter(folder, self.languages, vocabularies, word_counts)
+        for corpus, size in self.manifest.train.items():
+            rows = self.training_rows(self.languages.corpora[corpus])
+            writer.write_training(corpus, rows, sentence_pairs=size.sentence_pairs)
+        for held_out in self.held_out_sets():
+            writer.write_held_out(held_out)
+        for name in map(monolingual_name, self.manifest.mono):
+            (folder / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(self.folder / name, folder / name)
+        writer.finish(
+            limits=self.manifest.limits, vocabulary_size=self.manifest.vocabulary_size, like=like
+        )

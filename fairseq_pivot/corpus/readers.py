@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from fairseq_pivot.corpus import records
 from fairseq_pivot.corpus.files import (
@@ -17,6 +19,26 @@ from fairseq_pivot.corpus.rows import NumberedRow, Row
 from fairseq_pivot.corpus.tables import read_table
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.text.normalise import normalise, undo_double_encoding
+from fairseq_pivot.triangle import Direction
+
+_DOCUMENT_SUFFIXES = (*TABLE_SUFFIXES, *JSON_SUFFIXES, *TMX_SUFFIXES, ".zip", ".docx", ".pdf")
+_LINES_TO_FIND_COLUMNS = 200
+
+
+class ParallelText(NamedTuple):
+    languages: Sequence[str]
+    rows: list[NumberedRow]
+
+    def by_direction(self) -> dict[Direction, list[NumberedRow]]:
+        """The rows of each two languages, if any row has both."""
+        found: dict[Direction, list[NumberedRow]] = {}
+        for first, second in itertools.combinations(range(len(self.languages)), 2):
+            pairs: list[NumberedRow] = [
+                (line_number, (row[first], row[second])) for line_number, row in self.rows
+            ]
+            if any(all(pair) for _, pair in pairs):
+                found[Direction(self.languages[first], self.languages[second])] = pairs
+        return found
 
 
 def read_numbered_rows(
@@ -45,21 +67,50 @@ def read_rows(name: str, languages: Sequence[str]) -> Iterator[Row]:
     return (row for _, row in read_numbered_rows(name, languages))
 
 
-def read_with_optional_pivot(
+def read_any_languages(
     name: str, languages: Sequence[str], legacy_encoding: str | None = None
-) -> tuple[Sequence[str], list[NumberedRow]]:
-    """The languages that validation or test text turns out to have, and its rows."""
+) -> list[ParallelText]:
+    """The text in all the languages, or else in each two of them that it has."""
+
+    def read(wanted: Sequence[str]) -> ParallelText:
+        return ParallelText(wanted, list(read_numbered_rows(name, wanted, legacy_encoding)))
+
     try:
-        return languages, list(read_numbered_rows(name, languages, legacy_encoding))
+        return [read(languages)]
     except MissingLanguage:
-        ends = languages[0], languages[-1]
-        return ends, list(read_numbered_rows(name, ends, legacy_encoding))
+        if len(languages) == 2:
+            raise
+    texts, errors = [], {}
+    for pair in itertools.combinations(languages, 2):
+        try:
+            texts.append(read(pair))
+        except MissingLanguage as error:
+            errors[pair] = error
+    if not texts:
+        error_of_ends = errors[languages[0], languages[-1]]
+        raise MissingLanguage(f"{error_of_ends} (any two of {', '.join(languages)} will do)")
+    return texts
 
 
 def read_held_out(name: str, languages: Sequence[str]) -> dict[str, list[str]]:
     """The lines of each language. The text may lack the pivot."""
-    present, rows = read_with_optional_pivot(name, languages)
+    present, rows = read_any_languages(name, languages)[0]
     return {code: [row[side] for _, row in rows] for side, code in enumerate(present)}
+
+
+def read_numbered_lines(path: Path, legacy_encoding: str | None = None) -> Iterator[NumberedRow]:
+    """Normalised text in one language, as rows of one sentence."""
+    file = CorpusFile(path=path, legacy_encoding=legacy_encoding)
+    remedy = "monolingual text is a plain or compressed file with only a sentence on each line"
+    if file.suffix in _DOCUMENT_SUFFIXES and file.suffix != ".txt":
+        raise UserError(f"{path} is a {file.suffix} file, but {remedy}")
+    lines = file.lines()
+    first_lines = list(itertools.islice(lines, _LINES_TO_FIND_COLUMNS))
+    filled = [line.strip() for line in first_lines if line.strip()]
+    if 2 * sum("\t" in line for line in filled) > len(filled):
+        raise UserError(f"{path} has columns with tabs between them, but {remedy}")
+    for line_number, line in enumerate(itertools.chain(first_lines, lines), 1):
+        yield line_number, (normalise(undo_double_encoding(line)),)
 
 
 def _raw_rows(

@@ -22,6 +22,11 @@ _LEAST_SIMILARITY = 0.25
 _MARGIN = 1.4
 # Source and target may be close relatives, and so more alike than two samples of the pivot.
 _MARGIN_IF_BOTH_SWAPPED = 2.5
+# With no text in its own language to compare, a sample must be nearer than a close relative is.
+_LEAST_SIMILARITY_ALONE = 0.5
+# A word list has each word once, so only which words it has can be compared.
+_FEWEST_MISPLACED_WORDS = 10
+_MARGIN_OF_WORDS = 3
 
 
 class Sample(NamedTuple):
@@ -37,8 +42,10 @@ class _Conflict(NamedTuple):
     evidence: str
 
 
-def sample_of(name: str, languages: Sequence[str], rows: Sequence[Row]) -> Sample:
-    spread_out = rows[:: max(1, len(rows) // _SAMPLE_ROWS)]
+def sample_of(
+    name: str, languages: Sequence[str], rows: Sequence[Row], most_rows: int = _SAMPLE_ROWS
+) -> Sample:
+    spread_out = rows[:: max(1, len(rows) // most_rows)]
     word_shares = {}
     for side, language in enumerate(languages):
         counts = Counter(LETTER_RUN.findall(" ".join(row[side] for row in spread_out).casefold()))
@@ -65,6 +72,57 @@ def describe_swap(samples: Sequence[Sample]) -> str | None:
     else:
         blamed = " or ".join(name for name in conflict.suspects if votes[name] == most_votes)
     return f"the languages of {blamed} seem to be swapped: {conflict.evidence}"
+
+
+def describe_other_language(
+    sample: Sample, trusted: Sequence[Sample], doubtful: Sequence[Sample] = ()
+) -> str | None:
+    """Whether a side reads like another language than its own, by text that is known to be right.
+
+    `doubtful` samples speak only for the languages that no trusted one has.
+    """
+    known = {language for other in trusted for language in other.word_shares}
+    references = [(other, language) for other in trusted for language in other.word_shares]
+    references += [
+        (other, language)
+        for other in doubtful
+        for language in other.word_shares
+        if language not in known and other is not sample
+    ]
+    for claimed, shares in sample.word_shares.items():
+        similarities = [
+            (_similarity(shares, other.word_shares[language]), language, other.name)
+            for other, language in references
+        ]
+        as_labelled = [score for score, language, _ in similarities if language == claimed]
+        least = _LEAST_SIMILARITY_ALONE
+        if as_labelled:
+            least = max(_LEAST_SIMILARITY, _MARGIN * max(as_labelled))
+        score, language, name = max(similarities, default=(0, claimed, ""))
+        if score > least:
+            return (
+                f"the {claimed} text of {sample.name} seems to be in another language: it reads "
+                f"like the {language} text of {name}"
+            )
+    return None
+
+
+def describe_swapped_words(word_list: Sample, others: Sequence[Sample]) -> str | None:
+    """Whether far more of its words are known from the other side's language than from theirs."""
+    as_labelled = misplaced = 0
+    for language in word_list.word_shares:
+        known = {word for other in others for word in other.word_shares.get(language, ())}
+        for claimed, words in word_list.word_shares.items():
+            if claimed == language:
+                as_labelled += len(known & words.keys())
+            else:
+                misplaced += len(known & words.keys())
+    if misplaced < max(_FEWEST_MISPLACED_WORDS, _MARGIN_OF_WORDS * as_labelled):
+        return None
+    return (
+        f"the languages of {word_list.name} seem to be swapped: the other text has {misplaced:,} "
+        f"of its words in the opposite language, and {as_labelled:,} in their own"
+    )
 
 
 def _conflicts(first: Sample, second: Sample) -> Iterator[_Conflict]:

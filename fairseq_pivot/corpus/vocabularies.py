@@ -4,12 +4,15 @@ import io
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 
 import regex
 import sentencepiece
 
 from fairseq_pivot.corpus.rows import Row, batches
 from fairseq_pivot.text.codec import SPACE, Codec
+from fairseq_pivot.text.lines import file_blocks
+from fairseq_pivot.text.normalise import normalise
 from fairseq_pivot.text.spans import MASK
 from fairseq_pivot.vocabulary import BOS, EOS, PAD, SPECIALS, UNK
 
@@ -36,6 +39,14 @@ def count_tokens(rows: Iterable[Row]) -> tuple[Counter[str], Counter[str]]:
         for counts, texts in zip(sides, zip(*batch, strict=True), strict=True):
             counts.update(" ".join(texts).split(" "))
     return sides
+
+
+def count_tokens_in_files(paths: Iterable[Path]) -> Counter[str]:
+    tokens: Counter[str] = Counter()
+    for path in paths:
+        for lines in file_blocks(path):
+            tokens.update(normalise(" ".join(lines)).split())
+    return tokens
 
 
 def count_words(tokens: Counter[str]) -> Counter[str]:

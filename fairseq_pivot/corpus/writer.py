@@ -1,7 +1,8 @@
-"""Filling a prepared folder, in vocabularies that are new or are a model's."""
+"""Filling a prepared folder, once its vocabularies are chosen."""
 
+import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +11,9 @@ import numpy as np
 
 from fairseq_pivot.corpus.binarise import binarise, binarise_training
 from fairseq_pivot.corpus.held_out import HeldOutSet
-from fairseq_pivot.corpus.pairs import Pairs
-from fairseq_pivot.corpus.vocabularies import count_words
-from fairseq_pivot.formats.model_folder import WORD_COUNTS, StoredModel
+from fairseq_pivot.corpus.rows import Row
+from fairseq_pivot.corpus.vocabulary_choice import CorpusVocabularies, are_alike
+from fairseq_pivot.formats.model_folder import WORD_COUNTS
 from fairseq_pivot.formats.prepared_data import (
     DROPPED_PAIRS,
     PREPARED_DATA,
@@ -21,11 +22,17 @@ from fairseq_pivot.formats.prepared_data import (
     PreparedManifest,
     VocabularyOrigin,
     held_out_text_name,
+    monolingual_name,
 )
-from fairseq_pivot.text.codec import Codec, write_dictionary
+from fairseq_pivot.text.codec import Codec
+from fairseq_pivot.text.vocabulary_files import VocabularyFiles
 from fairseq_pivot.triangle import CorpusName, Direction, Triangle
 
+WordCounts = dict[str, dict[str, Counter[str]]]  # by corpus, and then by language
+
 _NO_LIMIT = 1e9  # JSON has no infinity
+_LONG_PERCENTILE = 99.9
+_MEASURED_LINES = 10_000  # of monolingual text, for the length of its sentences
 
 
 class _Destination(NamedTuple):
@@ -34,86 +41,118 @@ class _Destination(NamedTuple):
 
 
 class PreparedWriter:
-    """Choose the vocabularies, write each corpus, and then `finish`."""
+    """Write each corpus, and then `finish`. Monolingual text is put in `folder` by the caller."""
 
-    def __init__(self, folder: Path, languages: Triangle, limits: CleaningLimits) -> None:
-        self._folder = folder
-        self._languages = languages
-        self._limits = limits
-        self._codecs: dict[str, Codec] = {}
-        self._vocabulary_origin: VocabularyOrigin | None = None
-        self._subfolders: dict[Direction, _Destination] = {}  # for a corpus's own vocabularies
-        self._id_counts: dict[str, np.ndarray] = {}  # by language, for vocabularies that are new
-        self._word_counts: dict[CorpusName, dict[str, Counter[str]]] = {}
+    def __init__(
+        self,
+        folder: Path,
+        languages: Triangle,
+        vocabularies: CorpusVocabularies,
+        word_counts: WordCounts,
+    ) -> None:
+        self._folder, self._languages, self._word_counts = folder, languages, word_counts
         self._training_sizes: dict[CorpusName, CorpusSize] = {}
         self._validation_sizes = dict.fromkeys(languages.corpora, 0)
 
-    def use_new_vocabularies(self, codecs: Mapping[str, Codec]) -> None:
-        self._codecs = dict(codecs)
-        for language, codec in codecs.items():
-            self._id_counts[language] = np.zeros(len(codec.symbols), np.int64)
+        # The folder itself has each language's first vocabulary, so a leg's before the bridge's.
+        first_vocabularies: dict[str, VocabularyFiles] = {}
+        for direction in languages.corpora.values():
+            first_vocabularies = vocabularies[direction] | first_vocabularies
+        self._codecs = _copied(first_vocabularies, folder)
+        self._destinations = {
+            direction: self._destinations_of(direction, vocabularies[direction], first_vocabularies)
+            for direction in languages.corpora.values()
+        }
 
-    def use_vocabularies_of(self, cascade: StoredModel) -> None:
-        self._vocabulary_origin = VocabularyOrigin(longest=cascade.longest, copies=cascade.copies)
-        first, second = cascade.routes[0]
-        for vocabulary in (first.source, first.target, second.target):
-            vocabulary.copy_to(self._folder)
-            self._codecs[vocabulary.code] = vocabulary.codec()
-        if not first.target.is_like(second.source):
-            subfolder = self._folder / str(self._languages.pivot_target)
-            subfolder.mkdir()
-            codecs = {}
-            for vocabulary in (second.source, second.target):
-                vocabulary.copy_to(subfolder)
-                codecs[vocabulary.code] = vocabulary.codec()
-            self._subfolders[self._languages.pivot_target] = _Destination(subfolder, codecs)
+    def _destinations_of(
+        self,
+        direction: Direction,
+        wanted: Mapping[str, VocabularyFiles],
+        first_vocabularies: Mapping[str, VocabularyFiles],
+    ) -> list[_Destination]:
+        """Where a corpus is written as ids: nowhere, if one of its languages has no vocabulary."""
+        if len(wanted) < len(direction):
+            return []
+        in_folder = _Destination(self._folder, {code: self._codecs[code] for code in direction})
+        if are_alike(wanted, {code: first_vocabularies[code] for code in direction}):
+            return [in_folder]
+        subfolder = self._folder / str(direction)
+        subfolder.mkdir()
+        in_subfolder = _Destination(subfolder, _copied(wanted, subfolder))
+        # A direct model reads the bridge in its own vocabularies, and a cascade in the legs'.
+        is_bridge = direction == self._languages.source_target
+        return [in_folder, in_subfolder] if is_bridge else [in_subfolder]
 
-    def _destination(self, direction: Direction) -> _Destination:
-        codecs = {language: self._codecs[language] for language in direction}
-        return self._subfolders.get(direction, _Destination(self._folder, codecs))
-
-    def write_training(self, pairs: Pairs, token_counts: Sequence[Counter[str]]) -> None:
-        corpus = self._languages.corpus_for(pairs.direction)
-        word_counts = [count_words(side) for side in token_counts]
-        self._word_counts[corpus] = dict(zip(pairs.direction, word_counts, strict=True))
-        folder, codecs = self._destination(pairs.direction)
-        source, target = binarise_training(pairs, folder, codecs, word_counts)
-        for language, side in zip(pairs.direction, (source, target), strict=True):
-            if language in self._id_counts:
-                self._id_counts[language] += side.id_counts
+    def write_training(
+        self, corpus: CorpusName, rows: Iterable[Row], *, sentence_pairs: int
+    ) -> None:
+        """`rows` is read several times. Those after the sentences come from word lists."""
+        direction = self._languages.corpora[corpus]
+        word_counts = [self._word_counts[corpus][language] for language in direction]
+        for folder, codecs in self._destinations[direction]:
+            source, target = binarise_training(
+                rows, folder, codecs, word_counts, sentence_pairs=sentence_pairs
+            )
         self._training_sizes[corpus] = CorpusSize(
-            pairs=pairs.count,
+            pairs=len(source.lengths),
             tokens=int(np.maximum(source.lengths, target.lengths).sum()),
-            long_source=int(np.percentile(source.lengths, 99.9)),
+            long_source=_long_length(source.lengths[:sentence_pairs]),
+            word_list_pairs=len(source.lengths) - sentence_pairs,
         )
 
     def write_held_out(self, held_out: HeldOutSet) -> None:
         """Both as ids, for fairseq, and as text."""
         split, direction, rows = held_out.split, held_out.direction, held_out.rows
-        folder, codecs = self._destination(direction)
-        binarise(rows, folder / f"{split}.{direction}", codecs)
+        for folder, codecs in self._destinations[direction]:
+            binarise(rows, folder / f"{split}.{direction}", codecs)
         path = self._folder / held_out_text_name(split, direction)
         path.parent.mkdir(exist_ok=True)
         path.write_bytes("".join(f"{source}\t{target}\n" for source, target in rows).encode())
         if split == "valid":
             self._validation_sizes[self._languages.corpus_for(direction)] = len(rows)
 
-    def finish(self) -> None:
-        """Write the counts and the new vocabularies, and then the manifest."""
+    def finish(
+        self, *, limits: CleaningLimits, vocabulary_size: int | None, like: VocabularyOrigin | None
+    ) -> None:
+        """Write the counts, and then the manifest."""
         (self._folder / WORD_COUNTS).write_bytes(msgspec.json.encode(self._word_counts))
-        for language, counts in self._id_counts.items():
-            codec = self._codecs[language]
-            write_dictionary(self._folder / f"dict.{language}.txt", codec.symbols, counts.tolist())
-            if codec.subwords:
-                (self._folder / f"spm.{language}.model").write_bytes(codec.subwords)
+        line_counts, long_lengths = {}, [0]
+        in_corpora = self._languages.languages_of(
+            corpus for corpus, size in self._training_sizes.items() if size.sentence_pairs
+        )
+        for language in self._languages:
+            if (path := self._folder / monolingual_name(language)).exists():
+                with path.open("rb") as file:
+                    line_counts[language] = sum(1 for _ in file)
+                if language not in in_corpora:
+                    long_lengths.append(_long_length_in(path, self._codecs[language]))
         manifest = PreparedManifest(
             languages=self._languages,
             train=self._training_sizes,
             valid=self._validation_sizes,
             subwords=any(codec.subwords for codec in self._codecs.values()),
-            limits=self._limits._replace(max_ratio=min(self._limits.max_ratio, _NO_LIMIT)),
-            like=self._vocabulary_origin,
+            limits=limits._replace(max_ratio=min(limits.max_ratio, _NO_LIMIT)),
+            like=like,
+            mono=line_counts,
+            long_monolingual=max(long_lengths),
+            vocabulary_size=vocabulary_size,
         )
         paths = (path for path in self._folder.rglob("*") if path.is_file())
         names = {str(path.relative_to(self._folder)) for path in paths}
         PREPARED_DATA.write(self._folder, manifest, names - {DROPPED_PAIRS})
+
+
+def _copied(vocabularies: Mapping[str, VocabularyFiles], folder: Path) -> dict[str, Codec]:
+    for files in vocabularies.values():
+        files.copy_to(folder)
+    return {language: files.codec() for language, files in vocabularies.items()}
+
+
+def _long_length(lengths: list[int]) -> int:
+    return int(np.percentile(lengths, _LONG_PERCENTILE)) if lengths else 0
+
+
+def _long_length_in(path: Path, codec: Codec) -> int:
+    with path.open(encoding="utf-8", newline="\n") as file:
+        sentences = [line[:-1] for line in itertools.islice(file, _MEASURED_LINES)]
+    return _long_length([len(codec.ids(pieces)) for pieces in codec.pieces(sentences)])

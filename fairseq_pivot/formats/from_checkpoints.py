@@ -57,7 +57,7 @@ def from_checkpoints(checkpoints: Sequence[Path], sources: Sources) -> StoredMod
     if not PREPARED_DATA.is_in(data):
         return StoredModel([legs], longest=_LONGEST_BY_DEFAULT, words=None, copies=False)
     manifest = PREPARED_DATA.read(data, unchecked=(".bin", ".idx"))
-    longest = max(_LONGEST_AT_LEAST, *(corpus.long_source for corpus in manifest.train.values()))
+    longest = max(_LONGEST_AT_LEAST, manifest.long_sentence)
     data_teaches_copying = any(name.startswith(COPYING_SPLIT) for name in manifest.files)
     if manifest.like:  # the legs were trained before this folder was made
         longest, data_teaches_copying = max(longest, manifest.like.longest), manifest.like.copies

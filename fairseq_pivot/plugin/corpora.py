@@ -7,7 +7,12 @@ import numpy as np
 from fairseq.data import ConcatDataset, LanguagePairDataset
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.formats.prepared_data import COPYING_SPLIT, PREPARED_DATA, PreparedManifest
+from fairseq_pivot.formats.prepared_data import (
+    COPYING_SPLIT,
+    CORPUS_ENDINGS,
+    PREPARED_DATA,
+    PreparedManifest,
+)
 from fairseq_pivot.plugin.config import TaskConfig
 from fairseq_pivot.plugin.sides import Corpus, Side
 from fairseq_pivot.storage import checksum
@@ -39,8 +44,7 @@ class Corpora:
         self._manifest = None
         if PREPARED_DATA.is_in(self._data):
             # Only the vocabularies are checked: the corpora may be gigabytes.
-            unchecked = ".bin", ".idx", ".json", ".tsv"
-            self._manifest = PREPARED_DATA.read(self._data, unchecked)
+            self._manifest = PREPARED_DATA.read(self._data, (*CORPUS_ENDINGS, ".json"))
             _fill_flags_from_manifest(config, self._manifest)
         if config.upsample_primary < 0:
             raise UserError(f"--upsample-primary must be at least 0, not {config.upsample_primary}")
@@ -61,9 +65,14 @@ class Corpora:
     def missing(self, name: str, split: str) -> str:
         """The message for a corpus that is needed and absent."""
         side = self.side(name)
+        is_training = split == self._config.train_subset
         remedy = "make it with fairseq-preprocess"
+        if self._manifest:
+            remedy = "give fairseq-pivot prepare text in both languages"
         if name in CORPORA:
             remedy += f", or name its folder with --{name.replace('_', '-')}-data"
+        if name in LEGS and is_training and not self._config.freeze_leg:
+            remedy += ", or keep a trained leg as it is with --freeze-leg"
         return f"{side.folder} has no {split}.{side.languages} corpus: {remedy}"
 
     def _in_model_ids(self, name: str, pairs: LanguagePairDataset) -> Corpus:
@@ -71,7 +80,7 @@ class Corpora:
         if name in self.legs or str(self._config.dataset_impl) == "raw":
             return Corpus(pairs)
         side = self.side(name)
-        stored = Side.in_folder(side.folder, side.languages)
+        stored = Side.exactly_in(side.folder, side.languages)
         return Corpus.renumbered(pairs, stored=stored, wanted=side)
 
     def _checked_pairs(self, name: str, split: str, combine: bool) -> LanguagePairDataset | None:

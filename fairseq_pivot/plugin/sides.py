@@ -8,7 +8,12 @@ from fairseq.data import Dictionary, LanguagePairDataset
 from fairseq.tasks.translation import load_langpair_dataset
 from torch import Tensor
 
-from fairseq_pivot.formats.prepared_data import corpus_folder
+from fairseq_pivot.formats.prepared_data import (
+    PREPARED_DATA,
+    corpus_folder,
+    no_vocabulary,
+    read_unchecked,
+)
 from fairseq_pivot.legs.protocol import pad
 from fairseq_pivot.plugin.config import TaskConfig
 from fairseq_pivot.plugin.dictionaries import has_subwords, load_dictionary, refuse_foreign_text
@@ -28,7 +33,16 @@ class Side(NamedTuple):
 
     @classmethod
     def in_folder(cls, data: Path, languages: Direction) -> "Side":
-        folder = corpus_folder(data, languages)
+        """A prepared folder may keep the corpus and its dictionaries in a subfolder."""
+        if PREPARED_DATA.is_in(data):
+            manifest = read_unchecked(data)
+            for code in languages:
+                if code in manifest.languages and not manifest.has_vocabulary(code):
+                    raise no_vocabulary(data, code)
+        return cls.exactly_in(corpus_folder(data, languages), languages)
+
+    @classmethod
+    def exactly_in(cls, folder: Path, languages: Direction) -> "Side":
         source, target = (load_dictionary(folder / f"dict.{code}.txt") for code in languages)
         return cls(folder, languages, source, target)
 

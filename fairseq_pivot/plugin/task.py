@@ -65,6 +65,11 @@ class TrainingTask(DecodingTask):
             for name in self._trained_corpora():
                 if name not in corpora:
                     raise UserError(self.corpora.missing(name, split))
+        elif self._computes_loss and corpora.keys().isdisjoint(self._trained_legs()):
+            if BRIDGE not in corpora:
+                missing = self.corpora.missing(self._trained_legs()[0], split)
+                raise UserError(f"{missing}; to train without it, add --disable-validation")
+            corpora = {BRIDGE: corpora[BRIDGE]}  # a frozen leg's loss would choose no checkpoint
         if not corpora:
             raise UserError(self.corpora.missing(self._decoded_corpus, split))
         self.datasets[split] = Split(corpora, self._decoded_corpus)

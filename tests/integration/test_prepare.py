@@ -76,7 +76,8 @@ def test_bad_pairs_are_dropped_and_counted(tmp_path):
         tmp_path / "test.tsv", "de-en-fr", [("Andere", "Other", "Autre"), ("", "", "Vide")]
     )
     more = table(tmp_path / "more.tsv", "en-de", [("More", "Mehr")])
-    flags = "--valid", valid, "--test", test, "--source-pivot", more
+    first_leg = table(tmp_path / "first.tsv", "de-en", [("Eins", "One")])
+    flags = "--valid", valid, first_leg, "--test", test, "--source-pivot", more
     said = succeeds(*command(tmp_path, good[:9] + bad + good[9:], numbered("one", "un", 3), *flags))
     assert stored(tmp_path / "data", "train", "de-en") == [*good, ("Mehr", "More")]
     assert (
