@@ -12,12 +12,21 @@ if TYPE_CHECKING:
 __all__ = ["UserError", "load"]
 
 
-def load(folder: str | Path, device: str | None = None, precision: str = "auto") -> "Translator":
-    """Open a model folder: `load("model").translate(["Guten Morgen."])`."""
+def load(
+    folder: str | Path,
+    device: str | None = None,
+    precision: str = "auto",
+    direction: str | None = None,
+) -> "Translator":
+    """Open a model folder: `load("model").translate(["Guten Morgen."])`.
+
+    A `direction` such as "es-en" picks one of its legs.
+    """
     from fairseq_pivot.formats.model_folder import read_model
     from fairseq_pivot.inference.translator import Translator
 
-    return Translator(read_model(Path(folder)), device, precision)
+    model = read_model(Path(folder))
+    return Translator(model.part_named(direction) if direction else model, device, precision)
 
 
 # fairseq takes seconds to import. If it comes later, the start-up hook registers the plugin.

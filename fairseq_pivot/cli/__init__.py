@@ -9,7 +9,16 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from fairseq_pivot.cli import combine, evaluate, export, prepare, synthesize, train, translate
+from fairseq_pivot.cli import (
+    combine,
+    evaluate,
+    export,
+    import_model,
+    prepare,
+    synthesize,
+    train,
+    translate,
+)
 from fairseq_pivot.cli.streams import discard_from_now_on, outliving_its_reader
 from fairseq_pivot.errors import UserError, is_out_of_memory
 
@@ -21,6 +30,7 @@ _VERBS = {
     "evaluate": evaluate,
     "synthesize": synthesize,
     "combine": combine,
+    "import": import_model,
     "export": export,
 }
 _RESUMABLE_VERBS = ("train", "synthesize")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fairseq_pivot.cli import options
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.storage import new_folder, read_json
+from fairseq_pivot.storage import new_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,20 +18,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fairseq_pivot.corpus.readers import read_rows
-    from fairseq_pivot.formats.model_folder import read_model, write_model
+    from fairseq_pivot.formats.model_folder import read_curves, read_model, write_model
     from fairseq_pivot.recipes.combination import combine
     from fairseq_pivot.recipes.output_length import with_tuned_length
 
     if len(args.models) < 2:
         raise UserError("name at least two models")
     models = [read_model(path) for path in args.models]
+    for path, model in zip(args.models, models, strict=True):
+        if model.has_published_leg:
+            raise UserError(f"{path} has a published leg, which cannot share a search with others")
     source, *_, target = models[0].languages
     valid = list(read_rows(args.valid, (source, target))) if args.valid else []
-    curves = {
-        f"{path.resolve().name} {stage}": stage_curves
-        for path in args.models
-        for stage, stage_curves in read_json(path / "curves.json").items()
-    }
+    curves = read_curves(args.models)
     with new_folder(args.out) as folder:
         combined = combine(models, valid, args.device)
         if valid:

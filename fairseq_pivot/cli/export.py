@@ -1,10 +1,11 @@
-"""Make a model folder from checkpoints of fairseq-train, or stock checkpoints from a model."""
+"""Make a model folder from checkpoints or other folders, or stock checkpoints from a model."""
 
 import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairseq_pivot.cli import options
+from fairseq_pivot.errors import UserError
 from fairseq_pivot.storage import new_folder
 
 if TYPE_CHECKING:
@@ -21,7 +22,11 @@ def _language_and_path(text: str) -> tuple[str, Path]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     repeatable: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     parser.add_argument(
-        "checkpoints", nargs="+", type=Path, help="a joint model, one translator, or two legs"
+        "checkpoints",
+        nargs="+",
+        type=Path,
+        metavar="MODEL",
+        help="a joint model, one translator, or two legs; each a checkpoint or a model folder",
     )
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     parser.add_argument(
@@ -61,19 +66,20 @@ def run(args: argparse.Namespace) -> None:
             if model.end_penalty:
                 print("fairseq has no end penalty, so its translations will be shorter")
         else:
-            write_model(folder, model, _curves_beside(args.checkpoints))
+            write_model(folder, model, _curves_of(args.checkpoints))
             written = [args.out]
     print("wrote", " and ".join(str(path) for path in written))
 
 
 def _model_to_export(args: argparse.Namespace) -> "StoredModel":
-    from fairseq_pivot.formats.model_folder import read_model
-
-    if args.stock and len(args.checkpoints) == 1 and args.checkpoints[0].is_dir():
-        return read_model(args.checkpoints[0])
-
     from fairseq_pivot.formats.from_checkpoints import Sources, from_checkpoints
 
+    has_only_folders = all(path.is_dir() for path in args.checkpoints)
+    if has_only_folders and (args.data or args.langs or args.subwords or args.moses):
+        raise UserError(
+            "--data, --langs, --subwords and --moses are for checkpoints: a model folder has all "
+            "that it needs"
+        )
     subwords: dict[str, list[Path]] = {}
     for language, path in args.subwords:
         subwords.setdefault(language, []).append(path)
@@ -81,9 +87,11 @@ def _model_to_export(args: argparse.Namespace) -> "StoredModel":
     return from_checkpoints(args.checkpoints, sources)
 
 
-def _curves_beside(checkpoints: list[Path]) -> dict[str, Any]:
-    """The learning curves of each checkpoint that has a log in its folder, by the folder's name."""
+def _curves_of(paths: list[Path]) -> dict[str, Any]:
+    """The learning curves of model folders, and of checkpoints that have a log beside them."""
+    from fairseq_pivot.formats.model_folder import read_curves
     from fairseq_pivot.recipes.training_log import LOG, curves
 
-    folders = [path.parent for path in checkpoints if (path.parent / LOG).exists()]
-    return {folder.resolve().name: curves(folder) for folder in folders}
+    logged = [path.parent for path in paths if path.is_file() and (path.parent / LOG).exists()]
+    from_logs = {folder.resolve().name: curves(folder) for folder in logged}
+    return from_logs | read_curves([path for path in paths if path.is_dir()])

@@ -30,7 +30,8 @@ _ODD_SPACE = re.compile(
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, help="a folder made by train or export")
+    add("model", type=Path, help="a folder made by train, import or export")
+    add("--direction", metavar="es-en", help="run only the leg between these languages")
     add("--input", type=Path, help="a plain or compressed file; by default, standard input")
     add(
         "--output",
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("--shard needs a file as --input, to count its lines")
     if destination and destination.is_file():
         _refuse_to_overwrite(destination, source=source, model=args.model)
-    model = fairseq_pivot.load(args.model, args.device, args.precision)
+    model = fairseq_pivot.load(args.model, args.device, args.precision, args.direction)
     if args.show_pivot and len(model.languages) < 3:
         print(f"{args.model} translates directly, so its pivots are empty", file=sys.stderr)
     input_blocks = (

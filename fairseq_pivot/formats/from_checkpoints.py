@@ -1,4 +1,4 @@
-"""A stored model from checkpoints and the data that they were trained on."""
+"""A stored model from checkpoints and the data that they were trained on, or from folders."""
 
 import itertools
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.checkpoint import STAMP_NAMES
-from fairseq_pivot.formats.model_folder import WORD_COUNTS, StoredModel
+from fairseq_pivot.formats.model_folder import WORD_COUNTS, StoredModel, joined, read_model
 from fairseq_pivot.formats.prepared_data import (
     COPYING_SPLIT,
     PREPARED_DATA,
@@ -39,20 +39,45 @@ class Sources:
     moses: Sequence[str] = ()  # languages; `en=2` stands for the second leg's en alone
 
 
-def from_checkpoints(checkpoints: Sequence[Path], sources: Sources) -> StoredModel:
-    """A joint checkpoint, a single translator, or two checkpoints that give a leg each."""
-    if len(checkpoints) > 2 or len(sources.data) > 2:
+def from_checkpoints(paths: Sequence[Path], sources: Sources) -> StoredModel:
+    """A joint checkpoint, a single translator, or two that give a leg each.
+
+    A model folder may stand for any checkpoint.
+    """
+    if len(paths) > 2 or len(sources.data) > 2:
         raise UserError("give one leg, or two in order, with at most one --data folder for each")
-    for path in itertools.chain(checkpoints, sources.data, *sources.subwords.values()):
+    for path in itertools.chain(paths, sources.data, *sources.subwords.values()):
         if not path.exists():
             raise UserError(f"{path}: no such file or folder")
-    opened = [Checkpoint.read(path) for path in checkpoints]
+    if any(path.is_dir() for path in paths):
+        if len(paths) == 1:
+            return read_model(paths[0])
+        model = joined(_one_leg(paths[0], _FIRST, sources), _one_leg(paths[1], _SECOND, sources))
+        _refuse_mismatches(model.routes[0], sources)
+        return model
+
+    opened = [Checkpoint.read(path) for path in paths]
     first, last = opened[0], opened[-1]
     legs = [_stored_leg(first, _FIRST, sources)]
     if len(opened) == 2 or last.is_joint:
         legs.append(_stored_leg(last, _SECOND, sources))
     _refuse_mismatches(legs, sources)
+    return _with_facts_of_data(legs, opened)
 
+
+def _one_leg(path: Path, place: int, sources: Sources) -> StoredModel:
+    """Of a cascade, the leg that stands in this place."""
+    if path.is_dir():
+        model = read_model(path)
+        return model.leg_alone(model.routes[0][0 if place == _FIRST else -1])
+    checkpoint = Checkpoint.read(path)
+    return _with_facts_of_data([_stored_leg(checkpoint, place, sources)], [checkpoint])
+
+
+def _with_facts_of_data(
+    legs: Sequence[StoredLeg], checkpoints: Sequence[Checkpoint]
+) -> StoredModel:
+    first, last = checkpoints[0], checkpoints[-1]
     data = legs[0].source.dictionary.parent
     if not PREPARED_DATA.is_in(data):
         return StoredModel([legs], longest=_LONGEST_BY_DEFAULT, words=None, copies=False)

@@ -1,21 +1,26 @@
 """The model folder: trained legs, with all that translating with them takes."""
 
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
+from fairseq_pivot.corpus.labels import find
+from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.kind_record import KindRecord
 from fairseq_pivot.formats.manifest import FolderFormat, Manifest
 from fairseq_pivot.formats.older_models import upgrade_model_manifest
 from fairseq_pivot.legs.folder_files import LegFiles, ModelFolderReader, ModelFolderWriter
 from fairseq_pivot.legs.kind import StoredLeg
-from fairseq_pivot.storage import write_json
+from fairseq_pivot.legs.published.kind import Published
+from fairseq_pivot.storage import read_json, write_json
 
 WORD_COUNTS = "words.json"
+_CURVES = "curves.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +63,10 @@ MODEL_FOLDER = FolderFormat(
 
 
 class StoredModel(NamedTuple):
-    """A route is a cascade of two legs, or one direct leg. Several are combined, cascades first."""
+    """A route is a cascade of two legs, or one direct leg. Several are combined, cascades first.
+
+    In a cascade with one published leg, the fields after `routes` describe the other leg.
+    """
 
     routes: Sequence[Sequence[StoredLeg]]
     longest: int  # source tokens beyond which a sentence is unlike the training text
@@ -66,6 +74,15 @@ class StoredModel(NamedTuple):
     copies: bool  # whether it was taught to pass an unknown word through
     weights: Sequence[float] = (1.0,)  # of each route
     end_penalty: float = 0  # nats that the search takes off the end of a target sentence
+
+    @classmethod
+    def of_published(cls, leg: StoredLeg) -> "StoredModel":
+        assert isinstance(leg.kind, Published)
+        return cls([[leg]], longest=leg.kind.longest, words=None, copies=False)
+
+    @property
+    def has_published_leg(self) -> bool:
+        return any(leg.is_published for leg in self.legs)
 
     @property
     def legs(self) -> list[StoredLeg]:
@@ -77,16 +94,65 @@ class StoredModel(NamedTuple):
         first_route = self.routes[0]
         return first_route[0].source.code, *(leg.target.code for leg in first_route)
 
+    def leg_alone(self, leg: StoredLeg) -> "StoredModel":
+        if leg.is_published:
+            return StoredModel.of_published(leg)
+        has_end_penalty = leg.target.code == self.languages[-1] or self.has_published_leg
+        end_penalty = self.end_penalty if has_end_penalty else 0
+        return self._replace(routes=[[leg]], weights=[1], end_penalty=end_penalty)
+
     def between(self, source: str, target: str) -> "StoredModel | None":
-        """The whole model or one of its legs, whichever translates in this direction."""
-        end_penalty = self.end_penalty if target == self.languages[-1] else 0
-        single_legs = [
-            self._replace(routes=[[leg]], weights=[1], end_penalty=end_penalty) for leg in self.legs
-        ]
-        for model in (self, *single_legs):
-            if (model.languages[0], model.languages[-1]) == (source, target):
-                return model
+        """The whole model or one of its legs, whichever translates in this direction.
+
+        Any spelling of the languages will do, and the result has the one that was asked for.
+        """
+        parts = [self] if len(self.legs) > 1 else []
+        for part in (*parts, *map(self.leg_alone, self.legs)):
+            reads, *_, writes = part.languages
+            if (self.spelling_of(source), self.spelling_of(target)) == (reads, writes):
+                return part._with_codes({reads: source, writes: target})
         return None
+
+    def part_named(self, direction: str) -> "StoredModel":
+        """What `--direction es-en` means. A code may itself hold a hyphen."""
+        for hyphen in re.finditer("-", direction):
+            if part := self.between(direction[: hyphen.start()], direction[hyphen.end() :]):
+                return part
+        whole = f"{self.languages[0]}-{self.languages[-1]}"
+        offered = dict.fromkeys([whole, *(leg.direction for leg in self.legs)])
+        raise UserError(f"the model has no direction {direction}, only {', '.join(offered)}")
+
+    def spelling_of(self, language: str) -> str | None:
+        """The model's own code for a language, such as `en` for `eng_Latn`, if it has it."""
+        codes = dict.fromkeys(end.code for leg in self.legs for end in (leg.source, leg.target))
+        if language in codes:
+            return language
+        fitting = [code for code in codes if find((language,), (code,)) == (0,)]
+        return fitting[0] if len(fitting) == 1 else None
+
+    def _with_codes(self, new_codes: Mapping[str, str]) -> "StoredModel":
+        def renamed(leg: StoredLeg) -> StoredLeg:
+            source, target = leg.source.code, leg.target.code
+            return leg.named(new_codes.get(source, source), new_codes.get(target, target))
+
+        return self._replace(routes=[list(map(renamed, route)) for route in self.routes])
+
+
+def joined(first: StoredModel, second: StoredModel) -> StoredModel:
+    """The cascade of two models of one leg each. The pivot is spelled as the first has it."""
+    pivot, target = first.languages[-1], second.languages[-1]
+    second_part = second.between(pivot, target)
+    if len(first.legs) > 1 or len(second.legs) > 1 or second_part is None:
+        routes = ", ".join("→".join(model.languages) for model in (first, second))
+        raise UserError(f"the models translate {routes}: give one leg, or two in order")
+    trained = [model for model in (first, second) if not model.has_published_leg] or [first]
+    return StoredModel(
+        routes=[[*first.legs, *second_part.legs]],
+        longest=min(model.longest for model in trained),
+        words=trained[0].words,
+        copies=all(model.copies for model in trained),
+        end_penalty=trained[-1].end_penalty,
+    )
 
 
 def write_model(folder: Path, model: StoredModel, curves: Any) -> None:
@@ -97,7 +163,7 @@ def write_model(folder: Path, model: StoredModel, curves: Any) -> None:
     ]
     if model.words:
         writer.copy(model.words, WORD_COUNTS)
-    write_json(writer.new_path("curves.json"), curves)
+    write_json(writer.new_path(_CURVES), curves)
     routes = [
         RouteEntry(legs=len(route), weight=float(weight))
         for route, weight in zip(model.routes, model.weights, strict=True)
@@ -110,6 +176,15 @@ def write_model(folder: Path, model: StoredModel, curves: Any) -> None:
         end_penalty=model.end_penalty,
     )
     MODEL_FOLDER.write(folder, manifest, writer.written_files())
+
+
+def read_curves(folders: Sequence[Path]) -> dict[str, Any]:
+    """The learning curves of several models, for one that is made of them."""
+    return {
+        f"{folder.resolve().name} {stage}": stage_curves
+        for folder in folders
+        for stage, stage_curves in read_json(folder / _CURVES).items()
+    }
 
 
 def read_model(folder: Path) -> StoredModel:

@@ -14,6 +14,7 @@ from fairseq_pivot.inference.passages import Cut, Passage, passages, with_stand_
 from fairseq_pivot.inference.restore import restore
 from fairseq_pivot.inference.runaway import has_grown
 from fairseq_pivot.legs.protocol import pad
+from fairseq_pivot.legs.published.network import PublishedNetwork
 from fairseq_pivot.search.cascade import Route
 from fairseq_pivot.search.chain import Chain
 from fairseq_pivot.search.combination import Combination
@@ -156,11 +157,32 @@ class Engine:
         return Draft(target, pivot, route.target.score, log_prob)
 
 
+class _PublishedChain(Chain):
+    """One leg that has a search of its own."""
+
+    def __init__(self, network: PublishedNetwork) -> None:
+        super().__init__([network], None)
+        self._network = network
+
+    def translate(
+        self,
+        source: torch.Tensor,
+        pivot_options: SearchOptions,
+        options: SearchOptions,
+        prefix: torch.Tensor | None = None,
+    ) -> list[list[Route]]:
+        assert prefix is None
+        translations = self._network.search(source, options)
+        return [[Route(target, None) for target in nbest] for nbest in translations]
+
+
 @torch.no_grad()
 def _chain(
     route: Sequence[StoredLeg], device: torch.device, precision: str, end_penalty: float
 ) -> Chain:
     legs = [leg.network(device, precision) for leg in route]
+    if isinstance(legs[0], PublishedNetwork):  # alone, since a `Relay` serves its cascades
+        return _PublishedChain(legs[0])
     if end_penalty:
         legs[-1] = WithEndPenalty(legs[-1], end_penalty)
     if len(legs) == 1:

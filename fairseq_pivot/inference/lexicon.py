@@ -8,7 +8,11 @@ from pathlib import Path
 import msgspec
 import regex
 
+from fairseq_pivot.corpus.labels import find
 from fairseq_pivot.errors import UserError
+from fairseq_pivot.formats.model_folder import StoredModel
+from fairseq_pivot.languages import standard_code
+from fairseq_pivot.text.codec import Codec
 
 _NOUNS_IN_CAPITALS = {"de", "lb", "gsw", "nds", "bar"}  # these also write compounds as one word
 _GERMAN_PLURAL = regex.compile(r"(?:[^sy]en|e[lr]n|ä\w+er|[äöü]\w+e)$")
@@ -20,14 +24,29 @@ _ENDINGS = 40  # how many of a language's commonest word endings count as inflec
 _LEAST_PIECE_LENGTH = 2.4  # the mean, in letters, below which a word is new to a subword model
 
 
+def lexicon_of(model: StoredModel, source: Codec) -> "Lexicon":
+    language = model.languages[0]
+    counts = read_word_counts(model.words, language) if model.words else Counter[str]()
+    # Legs that were trained before they met this project know more than its counts say.
+    is_complete = bool(counts) and model.copies
+    return Lexicon(
+        counts if is_complete else counts + source.likely_words(),
+        language=standard_code(language),
+        is_complete=is_complete,
+        count_pieces=lambda word: max(1, len(source.pieces([word])[0])),
+    )
+
+
 def read_word_counts(path: Path, language: str) -> Counter[str]:
     """One language's counts from a model's `words.json`, over all its corpora."""
     counts: Counter[str] = Counter()
     try:
         corpora = msgspec.json.decode(path.read_bytes(), type=dict[str, dict[str, msgspec.Raw]])
+        codes = tuple({code: None for sides in corpora.values() for code in sides})
+        (place,) = find((language,), codes)  # the model may have been given another spelling
         for sides in corpora.values():
-            if language in sides:
-                counts.update(msgspec.json.decode(sides[language], type=dict[str, int]))
+            if place is not None and codes[place] in sides:
+                counts.update(msgspec.json.decode(sides[codes[place]], type=dict[str, int]))
     except msgspec.DecodeError as error:
         raise UserError(f"{path} is damaged: {error}") from error
     return counts

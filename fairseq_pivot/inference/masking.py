@@ -41,8 +41,11 @@ class Masker:
         return with_pairs_marked(masked) if len(ranges) > 1 else masked
 
     def hide_words(self, sentence: MaskedText) -> MaskedText:
+        """As `hide_unknown`, once words in capitals have their usual case."""
+        return self.hide_unknown(in_usual_case(sentence, self._lexicon))
+
+    def hide_unknown(self, sentence: MaskedText) -> MaskedText:
         """Also hide names and words with unknown letters. Neighbours become one span."""
-        sentence = in_usual_case(sentence, self._lexicon)
         if not self._source.alphabet.issuperset(sentence.text):
             sentence = sentence._replace(text=_WORD_OR_CHARACTER.sub(self._readable, sentence.text))
             sentence = sentence.hiding(self._unreadable(sentence.text))

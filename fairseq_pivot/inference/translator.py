@@ -1,7 +1,6 @@
 """Translating lines of raw text."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -11,14 +10,14 @@ import torch
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.model_folder import StoredModel
 from fairseq_pivot.inference.engine import Draft, Engine
-from fairseq_pivot.inference.lexicon import Lexicon, read_word_counts
+from fairseq_pivot.inference.lexicon import lexicon_of
 from fairseq_pivot.inference.masking import Masker
+from fairseq_pivot.inference.relay import Relay
 from fairseq_pivot.inference.segments import Segment, Segmenter, Writer
 from fairseq_pivot.languages import standard_code
 from fairseq_pivot.legs.fast.precision import PRECISIONS
 from fairseq_pivot.process import keep_freed_memory
 from fairseq_pivot.search.options import SearchOptions
-from fairseq_pivot.text.codec import Codec
 
 _WIDEST_BEAM = 100
 
@@ -42,9 +41,11 @@ class Translator:
         keep_freed_memory()
         self.languages = model.languages
         self._arguments = model, device, precision
-        self._engine = Engine(model, available_device(device), precision)
+        is_relay = model.has_published_leg and len(model.legs) > 1
+        engine_type = Relay if is_relay else Engine
+        self._engine: Engine | Relay = engine_type(model, available_device(device), precision)
         source, target = self._engine.source, self._engine.target
-        lexicon = _lexicon(model, source)
+        lexicon = lexicon_of(model.leg_alone(model.legs[0]), source)
         self._segmenter = Segmenter(
             language=standard_code(self.languages[0]),
             lexicon=lexicon,
@@ -114,19 +115,6 @@ class Translator:
             return Translation(text, pivot, -math.inf)
         scores = [draft.score for draft in drafts if draft]
         return Translation(text, pivot, fmean(scores) if scores else 0.0)
-
-
-def _lexicon(model: StoredModel, codec: Codec) -> Lexicon:
-    language = model.languages[0]
-    counts = read_word_counts(model.words, language) if model.words else Counter[str]()
-    # Legs that were trained before they met this project know more than its counts say.
-    is_complete = bool(counts) and model.copies
-    return Lexicon(
-        counts if is_complete else counts + codec.likely_words(),
-        language=standard_code(language),
-        is_complete=is_complete,
-        count_pieces=lambda word: max(1, len(codec.pieces([word])[0])),
-    )
 
 
 def available_device(name: str | None) -> torch.device:

@@ -1,6 +1,7 @@
 """How a leg puts its files into a model folder, and finds them there again."""
 
 import filecmp
+import os
 import shutil
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -59,6 +60,12 @@ class ModelFolderWriter:
         self._copies[original] = shutil.copyfile(original, self.new_path(name)).name
         return self._copies[original]
 
+    def link_folder(self, original: Path, name: str) -> str:
+        """Bring in a folder of large files that never change, and return the name that it has."""
+        path = self.new_path(name)
+        shutil.copytree(original, path, copy_function=_link_or_copy, dirs_exist_ok=True)
+        return path.name
+
     def copy_end(self, end: VocabularyFiles) -> EndFiles:
         return EndFiles(
             language=end.code,
@@ -71,6 +78,15 @@ class ModelFolderWriter:
         paths = [self._folder / name for name in self._names]
         paths += [inner for path in paths for inner in path.rglob("*")]
         return [path.relative_to(self._folder).as_posix() for path in paths if path.is_file()]
+
+
+def _link_or_copy(original: str, new: str) -> None:
+    """A run has several model folders, and a published leg can take gigabytes in each."""
+    Path(new).unlink(missing_ok=True)
+    try:
+        os.link(Path(original).resolve(), new)
+    except OSError:  # they are on two file systems, or on one without hard links
+        shutil.copyfile(original, new)
 
 
 class ModelFolderReader:

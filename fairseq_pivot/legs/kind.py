@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -22,6 +23,7 @@ class LegKind(ABC):
     """
 
     name: ClassVar[str]
+    is_published: ClassVar[bool] = False
 
     @abstractmethod
     def store(self, leg: "StoredLeg", folder: ModelFolderWriter) -> LegFiles:
@@ -43,10 +45,22 @@ class StoredLeg(NamedTuple):
     target: VocabularyFiles
     weights: Mapping[str, Tensor]
     kind: LegKind
+    folder: Path | None = None  # the network's files, for a kind that has no `weights`
+
+    @property
+    def is_published(self) -> bool:
+        """Such a leg is frozen, and cannot share a search with another."""
+        return self.kind.is_published
 
     @property
     def direction(self) -> str:
         return f"{self.source.code}-{self.target.code}"
+
+    def named(self, source: str, target: str) -> "StoredLeg":
+        """With other spellings of its languages."""
+        return self._replace(
+            source=self.source._replace(code=source), target=self.target._replace(code=target)
+        )
 
     def network(self, device: torch.device, precision: str) -> DecodingLeg:
         return self.kind.network(self, device, precision)

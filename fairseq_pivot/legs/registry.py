@@ -6,11 +6,14 @@ from fairseq_pivot.errors import UserError
 from fairseq_pivot.legs.architecture import Architecture, Flags
 from fairseq_pivot.legs.kind import LegKind
 from fairseq_pivot.legs.lstm import Lstm
+from fairseq_pivot.legs.published.kind import Published
 from fairseq_pivot.legs.stock import Stock
 from fairseq_pivot.legs.transformer import Transformer
 from fairseq_pivot.legs.user_code import HOW_TO_IMPORT, import_user_dir
 
-_KINDS: dict[str, type[LegKind]] = {kind.name: kind for kind in (Lstm, Transformer, Stock)}
+_KINDS: dict[str, type[LegKind]] = {
+    kind.name: kind for kind in (Lstm, Transformer, Stock, Published)
+}
 
 
 def register_kind(kind: type[LegKind]) -> None:

@@ -180,17 +180,10 @@ def _read_half(path: str, half: Half, side: Side, pivot: str | None) -> TrainedL
 
 
 def _read_leg(path: str, name: str, corpora: JointCorpora) -> TrainedLeg:
-    checkpoint, side = Checkpoint.read(path), corpora.side(name)
-    source, target = (checkpoint.task_flags.get(f"{end}_lang") for end in ("source", "target"))
+    side = corpora.side(name)
     triangle = {*corpora.source_pivot.languages, *corpora.pivot_target.languages}
-    # Dictionaries of one size hide a swap. A model that names other languages may just spell
-    # them differently.
-    is_swapped = {source, target} <= triangle and (source, target) != side.languages
-    if is_swapped and not checkpoint.is_joint:
-        raise UserError(
-            f"{path} translates {source} to {target}, but was given for the leg from "
-            f"{side.languages[0]} to {side.languages[1]}"
-        )
-    leg = checkpoint.first_leg if name == "source_pivot" else checkpoint.last_leg
+    leg = Checkpoint.read(path).leg_between(
+        *side.languages, triangle=triangle, is_first=name == "source_pivot"
+    )
     leg.refuse_other_symbols(side.languages, side.source.symbols, side.target.symbols)
     return leg

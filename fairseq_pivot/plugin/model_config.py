@@ -32,12 +32,18 @@ class ModelConfig(FairseqDataclass):
     )
     additive_attention: Optional[bool] = flag(None, "RNNsearch's attention instead of Luong's")
 
-    source_pivot_checkpoint: Optional[str] = flag(None, "trained model to start the first leg from")
-    pivot_target_checkpoint: Optional[str] = flag(
-        None, "trained model to start the second leg from"
+    source_pivot_checkpoint: Optional[str] = flag(
+        None, "checkpoint or model folder to start the first leg from"
     )
-    encoder_checkpoint: Optional[str] = flag(None, "trained model to start a direct encoder from")
-    decoder_checkpoint: Optional[str] = flag(None, "trained model to start a direct decoder from")
+    pivot_target_checkpoint: Optional[str] = flag(
+        None, "checkpoint or model folder to start the second leg from"
+    )
+    encoder_checkpoint: Optional[str] = flag(
+        None, "checkpoint or model folder to start a direct encoder from"
+    )
+    decoder_checkpoint: Optional[str] = flag(
+        None, "checkpoint or model folder to start a direct decoder from"
+    )
     connection: str = connection_flag()
     pivot_precision: Precision = precision_flag()
     pivot_plain_forward: Optional[bool] = flag(

@@ -9,7 +9,7 @@ from pathlib import Path
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.manifest import Manifest, checked
 from fairseq_pivot.formats.model_folder import StoredModel
-from fairseq_pivot.storage import read_json, refuse_newer, write_json
+from fairseq_pivot.storage import checksum, read_json, refuse_newer, write_json
 from fairseq_pivot.synthesis import SynthesisSettings
 
 _VERSION = 1
@@ -57,4 +57,7 @@ def _checksum_of_weights(models: Sequence[StoredModel]) -> str:
     for leg in itertools.chain.from_iterable(model.legs for model in models):
         for name in sorted(leg.weights):
             digest.update(leg.weights[name].float().contiguous().numpy().data)
+        if leg.folder:
+            checksums = [checksum(path) for path in sorted(leg.folder.iterdir())]
+            digest.update(repr((leg.kind, checksums)).encode())
     return digest.hexdigest()

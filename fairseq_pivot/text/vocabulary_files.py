@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_pivot.errors import UserError
+from fairseq_pivot.languages import standard_code
 from fairseq_pivot.text.codec import Codec, read_dictionary
 
 _SUBWORD_FILES = {"sentencepiece": "spm.{}.model", "subword_nmt": "bpe.{}.codes"}
@@ -31,7 +32,8 @@ class VocabularyFiles(NamedTuple):
 
     def codec(self) -> Codec:
         subwords = self.subwords.read_bytes() if self.subwords else None
-        return Codec(read_dictionary(self.dictionary), subwords, self.code if self.moses else None)
+        moses = standard_code(self.code) if self.moses else None
+        return Codec(read_dictionary(self.dictionary), subwords, moses)
 
     def is_like(self, other: "VocabularyFiles") -> bool:
         """Whether both give the same ids for any text, wherever their files lie."""

@@ -1,0 +1,59 @@
+"""CTranslate2's translator, on the device and in the precision that the user asked for."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fairseq_pivot.errors import UserError, is_out_of_memory
+from fairseq_pivot.legs.published import optional_library
+
+
+class Runtime:
+    def __init__(self, folder: Path, device: torch.device, precision: str) -> None:
+        self._library = optional_library("ctranslate2")
+        self._folder, self._device = folder, device
+        self._compute_type = self._compute_type_for(precision)
+        # Its threads do not survive a fork. The child keeps its parent's all the same, since
+        # freeing that would wait for them.
+        self._by_process = {os.getpid(): self._load()}
+
+    def translator(self) -> Any:
+        if os.getpid() not in self._by_process:
+            self._by_process[os.getpid()] = self._load()
+        return self._by_process[os.getpid()]
+
+    def seeded_translator(self) -> Any:
+        """One whose samples follow from torch's seed. Only a new thread reads a new seed."""
+        self._library.set_random_seed(int(torch.randint(2**31, ())))
+        self._by_process.pop(os.getpid(), None)
+        return self.translator()
+
+    def _compute_type_for(self, precision: str) -> str:
+        device = self._device.type
+        if device != "cpu" and not (device == "cuda" and self._library.get_cuda_device_count()):
+            raise UserError(f"CTranslate2 cannot run a published leg on {device}: use --device cpu")
+        supported = self._library.get_supported_compute_types(device, self._device.index or 0)
+        if precision == "auto":
+            return "int8_float32" if device == "cpu" and "int8_float32" in supported else "float32"
+        if precision not in supported:
+            raise UserError(
+                f"a published leg cannot run in {precision} on this {device}: choose the precision "
+                "auto or float32"
+            )
+        return precision
+
+    def _load(self) -> Any:
+        try:
+            return self._library.Translator(
+                str(self._folder),
+                device=self._device.type,
+                device_index=self._device.index or 0,
+                compute_type=self._compute_type,
+                intra_threads=torch.get_num_threads(),
+            )
+        except (RuntimeError, ValueError) as error:
+            if is_out_of_memory(error):
+                raise
+            raise UserError(f"CTranslate2 cannot load {self._folder}: {error}") from error
