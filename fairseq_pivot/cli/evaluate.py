@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "systems", nargs="+", type=Path, metavar="MODEL", help="a model folder, or a file of output"
     )
-    add("--test", required=True, metavar="TEXT", help="three-way or source-target text")
-    options.add_languages(parser, "such as de,en,fr, if no model says")
+    add("--test", required=True, metavar="TEXT", help="text in any two or all three languages")
+    options.add_languages(parser, "such as de,en,fr, if no model says; two choose a leg")
     add("--lowercase", action="store_true", help="ignore case")
     add("--report", type=Path, metavar="FILE.html", help="write a page with charts and examples")
     add("--json", type=Path, metavar="FILE.json", help="write the figures")

@@ -93,8 +93,9 @@ def read_any_languages(
 
 
 def read_held_out(name: str, languages: Sequence[str]) -> dict[str, list[str]]:
-    """The lines of each language. The text may lack the pivot."""
-    present, rows = read_any_languages(name, languages)[0]
+    """The lines of each language, or of only two: the first and the last if it has those."""
+    texts, ends = read_any_languages(name, languages), {languages[0], languages[-1]}
+    present, rows = max(texts, key=lambda text: ends <= set(text.languages))
     return {code: [row[side] for _, row in rows] for side, code in enumerate(present)}
 
 

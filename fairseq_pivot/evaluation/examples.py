@@ -10,6 +10,7 @@ import torch
 from fairseq_pivot.evaluation.results import Results
 from fairseq_pivot.evaluation.systems import Experiment, System
 from fairseq_pivot.formats.model_folder import StoredLeg
+from fairseq_pivot.legs.architecture import Architecture
 from fairseq_pivot.legs.protocol import pad
 from fairseq_pivot.triangle import Direction
 
@@ -87,7 +88,11 @@ def _texts_on_the_way(experiment: Experiment, system: System, index: int) -> lis
 
 def attention(experiment: Experiment) -> AttentionExamples | None:
     """Of the first cascade, or else the first model, on a few sentences that fit the page."""
-    models = {name: system.model for name, system in experiment.systems.items() if system.model}
+    models = {
+        name: system.model
+        for name, system in experiment.systems.items()
+        if system.model and any(map(_shows_attention, system.model.routes[0]))
+    }
     if not models:
         return None
     name = max(models, key=lambda name: len(models[name].languages))
@@ -97,10 +102,17 @@ def attention(experiment: Experiment) -> AttentionExamples | None:
         texts = _texts_on_the_way(experiment, experiment.systems[name], index)
         if all(0 < len(text) <= _CHARACTERS_THAT_FIT for text in texts):
             steps = zip(legs, itertools.pairwise(texts), strict=True)
-            sentences.append([_attention_map(leg, read, written) for leg, (read, written) in steps])
+            sentences.append(
+                [_attention_map(leg, *step) for leg, step in steps if _shows_attention(leg)]
+            )
         if len(sentences) == _SENTENCES_WITH_ATTENTION:
             break
     return AttentionExamples(name, sentences) if sentences else None
+
+
+def _shows_attention(leg: StoredLeg) -> bool:
+    """Other kinds of leg, such as published models, give only text."""
+    return isinstance(leg.kind, Architecture)
 
 
 @torch.no_grad()

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from fairseq_pivot.evaluation.comparison import Comparison, compare
 from fairseq_pivot.evaluation.coverage import WordCounter, WordsProduced
 from fairseq_pivot.evaluation.systems import Experiment, arrows
 from fairseq_pivot.storage import read_json
-from fairseq_pivot.triangle import Direction
+from fairseq_pivot.triangle import CorpusName, Direction
 
 _JSON_VERSION = 1
 
@@ -111,14 +111,17 @@ def _unknown_words(experiment: Experiment, lowercase: bool) -> dict[str, Unknown
         if system.model is None or system.model.words is None:
             continue
         rates: UnknownRates = {}
-        for words_by_language in read_json(system.model.words).values():
-            rates["-".join(words_by_language)] = {
+        for corpus, words_by_language in read_json(system.model.words).items():
+            if words_by_language.keys().isdisjoint(experiment.text):
+                continue
+            is_parallel = corpus in get_args(CorpusName)
+            rates["-".join(words_by_language) if is_parallel else corpus] = {
                 language: WordCounter(language, lowercase=lowercase).percent_unknown(
                     experiment.text[language], training_words
                 )
                 for language, training_words in words_by_language.items()
                 if language in experiment.text
             }
-        if rates not in rates_by_system.values():
+        if rates and rates not in rates_by_system.values():
             rates_by_system[name] = rates
     return rates_by_system

@@ -33,9 +33,10 @@ class System:
 class Experiment:
     """Some systems, run on one test text."""
 
-    languages: Sequence[str]  # source, any pivot, target
+    languages: Sequence[str]  # source, any pivot, target; or those of one leg
     text: dict[str, list[str]]  # of each language that the test text has
     systems: dict[str, System]
+    absent_language: str | None  # the source or target, if the test text allows only one leg
 
     @property
     def direction(self) -> Direction:
@@ -66,13 +67,20 @@ def run_experiment(
         languages = max((model.languages for model in models.values()), key=len)
     if len(languages) not in (2, 3):
         raise UserError("name the source, any pivot and the target, as in --langs de,en,fr")
-    direction = _end_to_end(languages)
-    for path, model in models.items():
-        if _end_to_end(model.languages) != direction:
-            raise UserError(f"{path} translates {arrows(model.languages)}, not {arrows(direction)}")
     text = read_held_out(test, languages)
-    line_count = len(text[direction.source])
-    files = {path: _read_output(path, line_count) for path in paths if path not in models}
+    absent_language = next((code for code in _end_to_end(languages) if code not in text), None)
+    if absent_language:
+        languages = list(text)
+    direction, line_count = _end_to_end(languages), len(text[languages[0]])
+    lack = f"{test} has no {absent_language} text" if absent_language else None
+    models = {path: _part_for(direction, model, path, lack) for path, model in models.items()}
+    output_paths = [path for path in paths if path not in models]
+    if lack and output_paths:
+        raise UserError(
+            f"{lack}: if {output_paths[0]} is in {direction.target}, "
+            f"say so with --langs {','.join(direction)}"
+        )
+    files = {path: _read_output(path, line_count) for path in output_paths}
 
     systems = {}
     for name, path in zip(_short_names(paths), paths, strict=True):
@@ -81,7 +89,21 @@ def run_experiment(
         else:
             outputs = {direction: files[path]}
         systems[name] = System(path=path, model=models.get(path), outputs=outputs)
-    return Experiment(languages=languages, text=text, systems=systems)
+    return Experiment(
+        languages=languages, text=text, systems=systems, absent_language=absent_language
+    )
+
+
+def _part_for(
+    direction: Direction, model: StoredModel, path: Path, lack: str | None
+) -> StoredModel:
+    """The model or its leg. `lack` says why no other direction can be scored."""
+    if part := model.between(*direction):
+        return part
+    mismatch = f"{path} translates {arrows(model.languages)}, not {arrows(direction)}"
+    if lack:
+        raise UserError(f"{lack}, and {mismatch}")
+    raise UserError(f"{mismatch}: --langs names the direction that every system is scored in")
 
 
 def _end_to_end(languages: Sequence[str]) -> Direction:

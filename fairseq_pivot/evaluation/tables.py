@@ -60,6 +60,8 @@ def _scores(direction: Direction, comparison: Comparison, results: Results) -> T
     notes = []
     if direction == end_to_end:
         meaning = "the translations against the references"
+        if absent := results.experiment.absent_language:
+            meaning = f"this leg alone, since the test text has no {absent}"
         notes.append("Higher is better, except for TER. ± is the 95% interval.")
         if len(comparison.scores) > 1:
             notes.append("A score differs from the first row's at * p < 0.05 or ** p < 0.01.")

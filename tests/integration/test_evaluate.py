@@ -12,6 +12,8 @@ import sacrebleu
 from support import lines_of, process, refusal, succeeds, write_lines
 
 from fairseq_pivot.evaluation.plots import length_groups
+from fairseq_pivot.formats.model_folder import read_model
+from fairseq_pivot.inference.translator import Translator
 
 
 @pytest.fixture
@@ -56,6 +58,32 @@ def test_scores_are_sacrebleus_on_what_translate_prints(best_run, text, tmp_path
     assert list(results["error_propagation"]) == ["cascade"]
     cost = second_leg - cascade["score"]
     assert results["error_propagation"]["cascade"]["cost"] == pytest.approx(cost)
+
+
+@pytest.mark.parametrize("leg", ["es,en", "en,fr"])
+def test_two_way_text_scores_the_leg_that_it_allows(leg, model, text, tmp_path):
+    source, target = leg.split(",")
+    for code in (source, target):
+        shutil.copy(text / f"valid.{code}", tmp_path)
+    test = "--test", tmp_path / "valid"
+    printed, results = figures(tmp_path, model, *test, "--report", tmp_path / "report.html")
+    assert "this leg alone, since the test text has no" in printed
+    assert list(results["scores"]) == [f"{source}→{target}"]
+    assert not results["error_propagation"]
+
+    translator = Translator(read_model(model).between(source, target))
+    output = translator.translate(lines_of(text / f"valid.{source}"))
+    expected = sacrebleu.corpus_bleu(output, [lines_of(text / f"valid.{target}")]).score
+    write_lines(tmp_path / "output", output)
+    systems = model, tmp_path / "output"
+    assert f"say so with --langs {leg}" in refusal("evaluate", *systems, *test)
+    _, chosen = figures(tmp_path, *systems, "--test", text / "valid", "--langs", leg)
+    (scores,), (chosen_scores,) = results["scores"].values(), chosen["scores"].values()
+    found = [system["BLEU"]["score"] for system in (*scores.values(), *chosen_scores.values())]
+    assert found == pytest.approx([expected] * 3)
+    assert "translates es→en→fr, not fr→es" in refusal(
+        "evaluate", model, "--test", text / "valid", "--langs", "fr,es"
+    )
 
 
 def test_output_files_case_and_identical_systems(tmp_path):
