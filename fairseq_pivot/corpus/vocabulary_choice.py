@@ -12,7 +12,6 @@ from fairseq_pivot.corpus.rows import batches
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.model_folder import read_model
 from fairseq_pivot.formats.prepared_data import VocabularyOrigin
-from fairseq_pivot.legs.architecture import Architecture
 from fairseq_pivot.text.codec import Codec, write_dictionary
 from fairseq_pivot.text.vocabulary_files import VocabularyFiles
 from fairseq_pivot.triangle import Direction, Triangle
@@ -71,7 +70,7 @@ def vocabularies_of_models(
 ) -> tuple[GivenVocabularies, VocabularyOrigin | None]:
     """What `--like` names. Of a combination's members for one direction, the first counts.
 
-    A leg that cannot be trained, such as a published model, reads plain text and is passed over.
+    A published leg is never trained, so it is passed over.
     """
     given: dict[Direction, tuple[VocabularyFiles, VocabularyFiles]] = {}
     models = []
@@ -82,7 +81,7 @@ def vocabularies_of_models(
         of_model: dict[Direction, tuple[VocabularyFiles, VocabularyFiles]] = {}
         for leg in model.legs:
             ends = {end.code: end for end in (leg.source, leg.target)}
-            if isinstance(leg.kind, Architecture) and ends.keys() <= set(languages):
+            if not leg.is_published and ends.keys() <= set(languages):
                 direction = languages.corpora[languages.corpus_for(Direction(*ends))]
                 of_model.setdefault(direction, (ends[direction.source], ends[direction.target]))
         for direction, pair in of_model.items():

@@ -10,7 +10,6 @@ import torch
 from fairseq_pivot.evaluation.results import Results
 from fairseq_pivot.evaluation.systems import Experiment, System
 from fairseq_pivot.formats.model_folder import StoredLeg
-from fairseq_pivot.legs.architecture import Architecture
 from fairseq_pivot.legs.protocol import pad
 from fairseq_pivot.triangle import Direction
 
@@ -87,11 +86,14 @@ def _texts_on_the_way(experiment: Experiment, system: System, index: int) -> lis
 
 
 def attention(experiment: Experiment) -> AttentionExamples | None:
-    """Of the first cascade, or else the first model, on a few sentences that fit the page."""
+    """Of the first cascade, or else the first model, on a few sentences that fit the page.
+
+    A published leg gives only text, so it has no map.
+    """
     models = {
         name: system.model
         for name, system in experiment.systems.items()
-        if system.model and any(map(_shows_attention, system.model.routes[0]))
+        if system.model and not all(leg.is_published for leg in system.model.routes[0])
     }
     if not models:
         return None
@@ -103,16 +105,11 @@ def attention(experiment: Experiment) -> AttentionExamples | None:
         if all(0 < len(text) <= _CHARACTERS_THAT_FIT for text in texts):
             steps = zip(legs, itertools.pairwise(texts), strict=True)
             sentences.append(
-                [_attention_map(leg, *step) for leg, step in steps if _shows_attention(leg)]
+                [_attention_map(leg, *step) for leg, step in steps if not leg.is_published]
             )
         if len(sentences) == _SENTENCES_WITH_ATTENTION:
             break
     return AttentionExamples(name, sentences) if sentences else None
-
-
-def _shows_attention(leg: StoredLeg) -> bool:
-    """Other kinds of leg, such as published models, give only text."""
-    return isinstance(leg.kind, Architecture)
 
 
 @torch.no_grad()
