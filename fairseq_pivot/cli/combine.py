@@ -25,9 +25,6 @@ def run(args: argparse.Namespace) -> None:
     if len(args.models) < 2:
         raise UserError("name at least two models")
     models = [read_model(path) for path in args.models]
-    for path, model in zip(args.models, models, strict=True):
-        if model.has_published_leg:
-            raise UserError(f"{path} has a published leg, which cannot share a search with others")
     source, *_, target = models[0].languages
     valid = list(read_rows(args.valid, (source, target))) if args.valid else []
     curves = read_curves(args.models)

@@ -1,4 +1,4 @@
-"""Make the side that a corpus lacks, by translating another. Run again, it continues."""
+"""Make the sides that a text lacks, by translating it. Run again, it continues."""
 
 import argparse
 from pathlib import Path
@@ -9,14 +9,21 @@ from fairseq_pivot.synthesis import METHODS, SynthesisSettings
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, help="a model folder that has the direction which --method needs")
+    add(
+        "models",
+        type=Path,
+        nargs="+",
+        metavar="model",
+        help="model folders that have the directions which --method needs",
+    )
     add("data", type=Path, help="a folder made by prepare")
     add(
         "--method",
         choices=METHODS,
         required=True,
         help="source, target: translate pivot text into that language; non-pivot: translate "
-        "target text into the source; pivot: find the pivot of each bridge pair",
+        "target text into the source; pivot: find the pivot of each bridge pair; mono-source, "
+        "mono-pivot, mono-target: translate that monolingual text into the other languages",
     )
     add("--proposer", type=Path, metavar="MODEL", help="a target-pivot model for --method pivot")
     add("--out", type=Path, required=True, metavar="PREFIX", help="one file for each language")
@@ -28,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="K",
         help="sample instead of searching: among the K likeliest tokens, or all",
     )
+    add("--lines", type=int, metavar="N", help="translate only the first N lines")
     add("--seed", type=int, default=1, help="for --sample (default 1)")
     add("--drop-worst", type=float, default=0, metavar="SHARE", help="such as 0.1, by score")
     options.add_decoding(parser)
@@ -39,17 +47,18 @@ def run(args: argparse.Namespace) -> None:
     from fairseq_pivot.formats.model_folder import read_model
     from fairseq_pivot.synthesis.synthesize import synthesize
 
-    model, data = read_model(args.model), Prepared(args.data)
+    models, data = list(map(read_model, args.models)), Prepared(args.data)
     settings = SynthesisSettings(
         args.method,
         beam=args.beam,
         sample=args.sample,
         seed=args.seed,
+        lines=args.lines,
         shard=args.shard,
         precision=args.precision,
     )
-    summary = synthesize(
-        model,
+    made = synthesize(
+        models,
         data,
         settings,
         args.out,
@@ -57,5 +66,5 @@ def run(args: argparse.Namespace) -> None:
         drop_worst=args.drop_worst,
         device=args.device,
     )
-    print(summary)
-    print("wrote", ", ".join(f"{args.out}.{language}" for language in data.languages))
+    print(made.summary)
+    print("wrote", ", ".join(sorted(map(str, made.files))))

@@ -16,8 +16,10 @@ Any other flag goes to fairseq-train, in place of the recipe's own. The usual on
   --dropout P           dropout probability
   --seed N              another seed gives another run
   --cpu                 train on the CPU although there is a GPU
-  --source-pivot-checkpoint FILE, --pivot-target-checkpoint FILE
-                        start from legs that you have trained already
+  --source-pivot-checkpoint MODEL, --pivot-target-checkpoint MODEL
+                        a leg that you have: a model folder or a checkpoint
+  --finetune-from-model MODEL
+                        continue a finished model folder on this data
   --freeze-leg LEG      keep your source-pivot or pivot-target leg as it is
 """
 
@@ -36,7 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="CORPUS",
-        help="more pairs for that translator, such as synthesize writes",
+        help="pairs that were made elsewhere, such as synthesize writes, in any of the languages",
+    )
+    parser.add_argument(
+        "--mono-lines",
+        type=int,
+        metavar="N",
+        help="the most monolingual lines to translate (default: two for each real pair)",
     )
 
 
@@ -48,6 +56,7 @@ def run(args: argparse.Namespace) -> None:
         recipe=args.recipe,
         direction=args.direction,
         synthetic=args.synthetic,
+        mono_lines=args.mono_lines,
         fairseq_words=args.extra,
     )
     train(args.data, args.out, options, partial(print, flush=True))

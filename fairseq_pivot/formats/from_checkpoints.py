@@ -17,7 +17,6 @@ from fairseq_pivot.formats.prepared_data import (
 )
 from fairseq_pivot.legs.architecture import load_weights
 from fairseq_pivot.legs.kind import StoredLeg
-from fairseq_pivot.plugin.architectures import of_halves
 from fairseq_pivot.plugin.leg_model import LegModel
 from fairseq_pivot.plugin.trained import Checkpoint, TrainedLeg, implied_languages
 from fairseq_pivot.text.vocabulary_files import VocabularyFiles
@@ -91,13 +90,6 @@ def _with_facts_of_data(
     # fairseq's own tasks do not read the split that teaches it.
     copies = data_teaches_copying and first.is_of_plugin_task and last.is_of_plugin_task
     return StoredModel([legs], longest=longest, words=data / WORD_COUNTS, copies=copies)
-
-
-def halves_fit(first: Path, second: Path) -> bool:
-    """Whether the decoder of `second`'s last leg can read the encoder of `first`'s first leg."""
-    encoder = Checkpoint.read(first).first_leg.architecture
-    decoder = Checkpoint.read(second).last_leg.architecture
-    return of_halves(encoder=encoder, decoder=decoder) is not None
 
 
 def _refuse_mismatches(legs: Sequence[StoredLeg], sources: Sources) -> None:

@@ -9,6 +9,7 @@ import msgspec
 from fairseq_pivot.formats.manifest import checked
 from fairseq_pivot.plugin.train_flags import Flags, parse_flags
 from fairseq_pivot.storage import read_json, refuse_newer, write_json
+from fairseq_pivot.triangle import Direction, Triangle
 
 _VERSION = 3
 _FILE_NAME = "run.json"
@@ -19,17 +20,22 @@ class Synthetic:
     """Pairs that one model makes for another to train on."""
 
     method: str  # as in `fairseq-pivot synthesize`
-    teacher: str  # the stage that translates; for the method "pivot", that of the first leg
+    teacher: str  # the stage that translates
+    second_teacher: str | None = None  # for a method with two steps, or with both legs
+    proposer: str | None = None  # for the method "pivot"
     sample: int | None = None  # draw each token from this many of the likeliest, and do not search
-    second_leg: str | None = None  # these two serve only that method
-    proposer: str | None = None
+    lines: int | None = None  # how many of a monolingual text to translate
+
+    @property
+    def teachers(self) -> list[str]:
+        return [self.teacher, self.second_teacher] if self.second_teacher else [self.teacher]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
     """One run of fairseq-train.
 
-    Wherever a stage is named, the full path of a checkpoint that the user gave may stand instead.
+    Wherever a stage is named, the full path of a model that the user gave may stand instead.
     """
 
     name: str
@@ -38,10 +44,17 @@ class Stage:
     start_from: dict[str, str] = field(default_factory=dict)
     synthetic: tuple[Synthetic, ...] = ()
     adds_user_corpora: bool = False  # whether it also trains on those of `train --synthetic`
+    learns_target_vocabulary: bool = False  # from its synthetic text, for want of other text
 
     @property
     def updates(self) -> int:
         return self.flags["max_update"]
+
+    def directions(self, languages: Triangle) -> list[Direction]:
+        """Those of the translators that it trains."""
+        if self.flags["task"] == "pivot_joint":
+            return [languages.source_pivot, languages.pivot_target]
+        return [Direction(self.flags["source_lang"], self.flags["target_lang"])]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +73,7 @@ class RunIdentity:
     synthetic: str | None  # a digest of the user's synthetic pairs
     flags: Flags  # the user's
     gpus: int
+    mono_lines: int | None = None  # the user's limit
 
 
 @dataclass(frozen=True, kw_only=True)

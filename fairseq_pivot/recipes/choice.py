@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fairseq_pivot.corpus.prepared import Prepared
 from fairseq_pivot.formats.model_folder import StoredModel
-from fairseq_pivot.recipes.combination import combine
+from fairseq_pivot.recipes.combination import combine, obstacle_to_combining
 from fairseq_pivot.recipes.planner import START
 from fairseq_pivot.recipes.validation import ValidationScores, metric_for, validation_scores
 from fairseq_pivot.triangle import Direction
@@ -45,9 +45,9 @@ def choose(
         report(f"  {name:<16}{scores[name]['BLEU']:6.2f}{scores[name]['chrF']:8.2f}")
 
     only_cascades = all(map(_is_cascade, models.values()))
-    can_compare = bool(pairs) or (only_cascades and _has_text_for_each_leg(data))
+    can_compare = bool(pairs) or (only_cascades and bool(_validated_legs(data)))
     if can_compare:
-        report("validation BLEU and chrF" + (":" if pairs else ", as the mean of the two legs':"))
+        report("validation BLEU and chrF" + (":" if pairs else ", as the mean of the legs':"))
         for name in models:
             score(name)
     else:
@@ -55,11 +55,12 @@ def choose(
 
     trained = [name for name in _worst_first(models, scores) if name != START]
     best_of_each_kind = {_is_cascade(models[name]): models[name] for name in trained}
-    if len(best_of_each_kind) > 1:
-        models["combined"] = combine(list(best_of_each_kind.values()), pairs, device)
+    members = list(best_of_each_kind.values())
+    if len(members) > 1 and not obstacle_to_combining(members):
+        models["combined"] = combine(members, pairs, device)
         if can_compare:
             score("combined")
-    winner = fastest_of_the_best(models, scores) if can_compare else list(models)[-1]
+    winner = fastest_of_the_best(models, scores) if can_compare else _likely_winner(models)
     report(f"chose {winner}" if can_compare else f"chose {winner}, which usually wins")
     return Choice(models[winner], models.get("combined"))
 
@@ -76,6 +77,12 @@ def fastest_of_the_best(
     return min(level, key=lambda name: (sum(map(len, models[name].routes)), -points[name]))
 
 
+def _likely_winner(models: Mapping[str, StoredModel]) -> str:
+    """The last one, except that a student seldom beats the published model that taught it."""
+    with_published_leg = [name for name, model in models.items() if model.has_published_leg]
+    return (with_published_leg or list(models))[-1]
+
+
 def _worst_first(
     models: Mapping[str, StoredModel], scores: Mapping[str, ValidationScores]
 ) -> list[str]:
@@ -90,13 +97,14 @@ def _is_cascade(model: StoredModel) -> bool:
     return len(model.languages) == 3
 
 
-def _has_text_for_each_leg(data: Prepared) -> bool:
-    return data.manifest.valid["source_pivot"] > 0 and data.manifest.valid["pivot_target"] > 0
+def _validated_legs(data: Prepared) -> list[Direction]:
+    legs = data.languages.source_pivot, data.languages.pivot_target
+    return [leg for leg in legs if data.manifest.valid[data.languages.corpus_for(leg)]]
 
 
 def _leg_scores(cascade: StoredModel, data: Prepared, device: str | None) -> ValidationScores:
     by_leg = []
-    for direction in (data.languages.source_pivot, data.languages.pivot_target):
+    for direction in _validated_legs(data):
         leg = cascade.between(*direction)
         assert leg is not None
         by_leg.append(validation_scores(leg, data.held_out("valid", direction), device))

@@ -15,17 +15,25 @@ _TUNING_PAIRS = 1500
 _DECODINGS_FOR_A_WEIGHT = 8
 
 
+def obstacle_to_combining(models: Sequence[StoredModel]) -> str | None:
+    if any(model.has_published_leg for model in models):
+        return "a model with a published leg cannot share a search with others"
+    sources = [route[0].source for model in models for route in model.routes]
+    targets = [route[-1].target for model in models for route in model.routes]
+    if not all(map(sources[0].is_like, sources)) or not all(map(targets[0].is_like, targets)):
+        return (
+            "only models with the same source and target vocabularies combine: train them on "
+            "one prepared folder"
+        )
+    return None
+
+
 def combine(models: Sequence[StoredModel], valid: Sequence[Row], device: str | None) -> StoredModel:
     """All the models' routes, weighted by the downhill simplex method; equally, with no text."""
     routes = [route for model in models for route in model.routes]
     routes.sort(key=len, reverse=True)  # cascades first, since the first route gives the pivot
-    sources = [route[0].source for route in routes]
-    targets = [route[-1].target for route in routes]
-    if not all(map(sources[0].is_like, sources)) or not all(map(targets[0].is_like, targets)):
-        raise UserError(
-            "only models with the same source and target vocabularies combine: train them on "
-            "one prepared folder"
-        )
+    if obstacle := obstacle_to_combining(models):
+        raise UserError(obstacle)
 
     def weights_at(point: np.ndarray) -> tuple[float, ...]:
         return tuple(special.softmax([0, *point]).round(2).tolist())

@@ -5,29 +5,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.formats.prepared_data import PreparedManifest
 from fairseq_pivot.formats.run import Plan, Stage, Synthetic
 from fairseq_pivot.plugin.train_flags import Flags
-from fairseq_pivot.recipes.settings import (
-    LEG_START_FLAGS,
-    START_FLAGS,
-    Settings,
-    TextSize,
-    checkpoint_flags,
-)
+from fairseq_pivot.recipes.given import GivenModels
+from fairseq_pivot.recipes.settings import LEG_START_FLAGS, Settings, TextSize, checkpoint_flags
+from fairseq_pivot.recipes.starts import Starts
+from fairseq_pivot.recipes.texts import Texts
 from fairseq_pivot.recipes.user_flags import (
     check_user_flags,
     refuse_unused,
     unsuited_flags,
     with_user_schedule,
 )
-from fairseq_pivot.triangle import CorpusName, Direction
+from fairseq_pivot.triangle import Direction
 
 START = "start"  # the candidate that is the user's own model, before any training
 ADJUSTING_RATE = 1 / 20  # of the peak rate: it changes a finished model without undoing it
-# A leg with more weights has probably seen far more text than this project has, and at the usual
-# rate it would forget that.
-SMALL_LEG_WEIGHTS = 10_000_000
 
 
 class LegStages(NamedTuple):
@@ -35,24 +28,6 @@ class LegStages(NamedTuple):
 
     source_pivot: str
     pivot_target: str
-
-
-class UserLegFacts(NamedTuple):
-    halves_fit: bool  # whether the first leg's encoder suits the second leg's decoder
-    most_weights: int  # in either leg
-
-
-def corpus_size(manifest: PreparedManifest, corpus: CorpusName) -> TextSize:
-    if corpus not in manifest.train:
-        return TextSize()
-    return TextSize(tokens=manifest.train[corpus].tokens, pairs=manifest.train[corpus].pairs)
-
-
-def user_legs(user_flags: Flags) -> LegStages | None:
-    """The checkpoints of both legs, if the user gave both."""
-    if not all(flag in user_flags for flag in LEG_START_FLAGS):
-        return None
-    return LegStages(*(str(Path(user_flags[flag]).resolve()) for flag in LEG_START_FLAGS))
 
 
 class Planner:
@@ -63,38 +38,24 @@ class Planner:
 
     def __init__(
         self,
-        manifest: PreparedManifest,
+        texts: Texts,
+        given: GivenModels,
         user_flags: Flags,
         *,
         gpus: int,
         size: TextSize | None = None,
-        user_leg_facts: UserLegFacts | None = None,
     ) -> None:
-        self._manifest, self.languages = manifest, manifest.languages
-        self.user_flags = check_user_flags(user_flags)
-        self.user_legs = user_legs(user_flags)
-        self.has_user_leg = any(flag in user_flags for flag in LEG_START_FLAGS)
-        self.halves_fit = user_leg_facts.halves_fit if user_leg_facts else not self.has_user_leg
-        self._only_adjusts = (
-            user_leg_facts is not None and user_leg_facts.most_weights > SMALL_LEG_WEIGHTS
-        )
-        self.legs_share_pivot_vocabulary = not manifest.has_own_dictionaries(
-            self.languages.pivot_target
-        )
-        self.has_bridge = "bridge" in manifest.train
-
-        first, second = self.size_of("source_pivot"), self.size_of("pivot_target")
-        self.both_legs_size = first + second
+        self.texts, self.languages = texts, texts.manifest.languages
+        self.starts = Starts(given, texts, check_user_flags(user_flags))
+        self.user_flags = self.starts.flags_for_the_stages()
         self.larger_leg_size = TextSize(
-            tokens=max(first.tokens, second.tokens), pairs=max(first.pairs, second.pairs)
+            tokens=max(texts.pairs(leg).tokens for leg in self.starts.legs),
+            pairs=max(texts.pairs(leg).pairs for leg in self.starts.legs),
         )
-        # A large model, or one of unknown size, has no time to learn other cuts of its subwords.
-        starts_from_checkpoint = any(flag in user_flags for flag in START_FLAGS)
-        has_small_legs = user_leg_facts is not None and not self._only_adjusts
         self._settings = Settings(
-            size or self.larger_leg_size,
+            size or self._main_size(),
             gpus=gpus,
-            may_cut_subwords=manifest.subwords and (has_small_legs or not starts_from_checkpoint),
+            may_cut_subwords=self.starts.may_cut_subwords(),
             user_flags=self.user_flags,
         )
         self.has_little_text = self._settings.has_little_text
@@ -103,6 +64,16 @@ class Planner:
         self._stages: list[Stage] = []
         self._candidates: dict[str, list[str]] = {}
 
+    def _main_size(self) -> TextSize:
+        if self.larger_leg_size.pairs:
+            return self.larger_leg_size
+        lines = self.texts.monolingual_lines(self.languages, source=self.languages.source)
+        source_target = self.texts.pairs(self.languages.source_target)
+        size = source_target + self.texts.estimate(sum(lines.values()))
+        if not size.pairs:
+            raise UserError("there is no text to train on, with --mono-lines 0")
+        return size
+
     def updates(self, size: TextSize, *, share: float = 1) -> int:
         """A share of the updates that a new model needs on so much text."""
         return self._settings.updates(size, share=share)
@@ -110,8 +81,12 @@ class Planner:
     def updates_in_a_pass(self, size: TextSize) -> int:
         return self._settings.updates_in_a_pass(size)
 
-    def size_of(self, corpus: CorpusName) -> TextSize:
-        return corpus_size(self._manifest, corpus)
+    def halves_that_fit(self) -> tuple[bool, bool]:
+        """Whether a direct model can take the first leg's encoder, and the second's decoder."""
+        return self.starts.halves_that_fit(self._settings.new_architecture())
+
+    def has_stage(self, name: str) -> bool:
+        return any(stage.name == name for stage in self._stages)
 
     def train_legs(
         self,
@@ -127,9 +102,15 @@ class Planner:
         flags: Flags = {"task": "pivot_joint", "connection": connection}
         # Four pivots train as well as ten. Under other connections they serve only validation.
         flags |= {"pivot_top_k": 4 if connection == "likelihood" else 1}
-        starts = dict(zip(LEG_START_FLAGS, start_from, strict=True)) if start_from else {}
-        stage = Stage(name=name, flags=flags, start_from=starts, synthetic=synthetic)
-        self._add(stage, updates=updates, rate=rate, validate=any(self._manifest.valid.values()))
+        stage = Stage(
+            name=name,
+            flags=flags,
+            start_from=dict(zip(LEG_START_FLAGS, start_from, strict=True)) if start_from else {},
+            synthetic=synthetic,
+            adds_user_corpora=any(self.texts.brought(leg).pairs for leg in self.starts.legs),
+        )
+        has_validation_text = any(self.texts.manifest.valid.values())
+        self._add(stage, updates=updates, rate=rate, validate=has_validation_text)
         return LegStages(name, name)
 
     def train_translator(
@@ -139,27 +120,32 @@ class Planner:
         direction: Direction,
         updates: int,
         rate: float = 1,
+        start_from: str | None = None,
         encoder_from: str | None = None,
         decoder_from: str | None = None,
         synthetic: tuple[Synthetic, ...] = (),
-        adds_user_corpora: bool = False,
+        only_real_pairs: bool = False,
+        learns_target_vocabulary: bool = False,
     ) -> str:
-        """Add a stage that trains one translator."""
+        """Add a stage that trains one translator. `start_from` gives it both halves."""
         flags = {
             "task": "pivot_direct",
             "source_lang": direction.source,
             "target_lang": direction.target,
         }
-        halves = {"encoder_checkpoint": encoder_from, "decoder_checkpoint": decoder_from}
-        starts = {flag: stage for flag, stage in halves.items() if stage}
+        halves = {
+            "encoder_checkpoint": start_from or encoder_from,
+            "decoder_checkpoint": start_from or decoder_from,
+        }
         stage = Stage(
             name=name,
             flags=flags,
-            start_from=starts,
+            start_from={flag: stage for flag, stage in halves.items() if stage},
             synthetic=synthetic,
-            adds_user_corpora=adds_user_corpora,
+            adds_user_corpora=not only_real_pairs and self.texts.brought(direction).pairs > 0,
+            learns_target_vocabulary=learns_target_vocabulary,
         )
-        has_validation_text = self._manifest.valid[self.languages.corpus_for(direction)] > 0
+        has_validation_text = self.texts.manifest.valid[self.languages.corpus_for(direction)] > 0
         self._add(stage, updates=updates, rate=rate, validate=has_validation_text)
         return name
 
@@ -172,22 +158,33 @@ class Planner:
         self._candidates[name] = list(stages)
 
     def finished_plan(self) -> Plan:
+        if not self._stages:
+            raise UserError(
+                "this recipe has nothing to train with these legs and this data: "
+                "fairseq-pivot export joins two legs as they are"
+            )
         refuse_unused(self.user_flags, self._stages)
         stages = with_user_schedule(self._stages, self.user_flags)
         return Plan(stages=stages, candidates=self._starting_model() | self._candidates)
 
     def _starting_model(self) -> dict[str, list[str]]:
         """The user's own model is a candidate too, so that training never makes it worse."""
-        if self.user_legs and list(self.user_legs) not in self._candidates.values():
-            return {START: list(self.user_legs)}
+        given_legs = self.starts.given_legs()
+        if self.starts.earlier:
+            return {START: [self.starts.earlier]}
+        cascades = [stages for stages in self._candidates.values() if len(stages) == 2]
+        # Whoever asks for only a direct model wants a student in a published teacher's place.
+        only_distils = not cascades and any(map(self.starts.is_published, self.starts.legs))
+        if given_legs and list(given_legs) not in cascades and not only_distils:
+            return {START: list(given_legs)}
         if "finetune_from_model" in self.user_flags:
             return {START: [str(Path(self.user_flags["finetune_from_model"]).resolve())]}
         return {}
 
     def _add(self, stage: Stage, *, updates: int, rate: float, validate: bool) -> None:
-        if any(earlier.name == stage.name for earlier in self._stages):
+        if self.has_stage(stage.name):
             raise UserError(f"the recipe has two stages named {stage.name}")
-        if stage.start_from and self._only_adjusts:
+        if stage.start_from and self.starts.has_large_model():
             rate = min(rate, ADJUSTING_RATE)
         defaults = stage.flags | checkpoint_flags(
             updates=updates,

@@ -1,33 +1,25 @@
 """From the command's options to the run that they ask for: its identity and its plan."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from fairseq_pivot.corpus.prepared import Prepared
-from fairseq_pivot.corpus.readers import read_rows
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.formats.from_checkpoints import Sources, from_checkpoints, halves_fit
 from fairseq_pivot.formats.prepared_data import PREPARED_DATA
 from fairseq_pivot.formats.run import Plan, RunIdentity, StoredRun
+from fairseq_pivot.plugin.shapes import flag_name
 from fairseq_pivot.plugin.train_flags import Flags, parse_flags
-from fairseq_pivot.plugin.trained import Checkpoint
 from fairseq_pivot.recipes import catalogue
-from fairseq_pivot.recipes.planner import (
-    SMALL_LEG_WEIGHTS,
-    Planner,
-    UserLegFacts,
-    corpus_size,
-    user_legs,
-)
+from fairseq_pivot.recipes.given import GivenModels, read_given_models
+from fairseq_pivot.recipes.planner import Planner
 from fairseq_pivot.recipes.resuming import begun_run
-from fairseq_pivot.recipes.settings import TextSize
-from fairseq_pivot.recipes.workspace import Workspace
+from fairseq_pivot.recipes.settings import LEG_START_FLAGS
+from fairseq_pivot.recipes.texts import Texts
+from fairseq_pivot.recipes.user_corpora import survey
 from fairseq_pivot.storage import checksum
 from fairseq_pivot.triangle import Direction
 
@@ -36,38 +28,88 @@ from fairseq_pivot.triangle import Direction
 class TrainingOptions:
     recipe: str | None = None
     direction: str | None = None  # in place of a recipe
-    synthetic: Sequence[str] = ()  # more corpora for that direction
+    synthetic: Sequence[str] = ()  # corpora that were made elsewhere
+    mono_lines: int | None = None  # the most monolingual lines to translate
     fairseq_words: Sequence[str] = ()  # flags for fairseq-train, as typed
 
 
-class _UserCorpora(NamedTuple):
-    pairs: int = 0
-    digest: str | None = None
+class Request:
+    """The options, read against a prepared folder."""
 
+    def __init__(self, data: Prepared, options: TrainingOptions) -> None:
+        self.data, self._options = data, options
+        if options.mono_lines is not None and options.mono_lines < 0:
+            raise UserError("--mono-lines must be at least 0")
+        if options.mono_lines is not None and not data.manifest.mono:
+            raise UserError("--mono-lines needs monolingual text: prepare with --mono")
+        self._user_flags = parse_flags(options.fairseq_words)
+        self._direction: Direction | None = None
+        directions = list(data.languages.corpora.values())
+        if options.direction:
+            self._direction = data.languages.direction_named(options.direction)
+            directions = [self._direction]
+        self.user_corpora = survey(options.synthetic, directions)
 
-def wanted_run(workspace: Workspace, options: TrainingOptions) -> StoredRun:
-    data, user_flags = workspace.data, parse_flags(options.fairseq_words)
-    begun = begun_run(workspace.folder)
-    direction = data.languages.direction_named(options.direction) if options.direction else None
-    if options.synthetic and not direction:
-        raise UserError("--synthetic needs --direction; the recipes make their own pairs")
-    corpora = _survey(options.synthetic, direction) if direction else _UserCorpora()
-    is_recipe_begun = begun is not None and begun.identity.recipe in catalogue.RECIPES
-    usual_recipe = begun.identity.recipe if begun and is_recipe_begun else "best"
-    identity = RunIdentity(
-        data=checksum(data.folder / PREPARED_DATA.manifest_name),
-        recipe=options.direction or options.recipe or usual_recipe,
-        synthetic=corpora.digest,
-        flags=user_flags,
-        gpus=_usable_gpus(user_flags),
-    )
-    if begun:  # an earlier release may have planned it, in a way that this one would refuse
-        plan = begun.plan
-    elif direction:
-        plan = _plan_direction(data, identity, direction, synthetic_pairs=corpora.pairs)
-    else:
-        plan = _plan_recipe(data, identity)
-    return StoredRun(identity=identity, plan=plan)
+    @cached_property
+    def given_models(self) -> GivenModels:
+        goal = self._direction or self.data.languages.source_target
+        return read_given_models(self.data, self._user_flags, goal=goal)
+
+    def wanted_run(self, training_folder: Path) -> StoredRun:
+        begun = begun_run(training_folder)
+        is_recipe_begun = begun is not None and begun.identity.recipe in catalogue.RECIPES
+        usual_recipe = begun.identity.recipe if begun and is_recipe_begun else "best"
+        identity = RunIdentity(
+            data=checksum(self.data.folder / PREPARED_DATA.manifest_name),
+            recipe=self._options.direction or self._options.recipe or usual_recipe,
+            synthetic=self.user_corpora.digest,
+            flags=self._user_flags,
+            gpus=_usable_gpus(self._user_flags),
+            mono_lines=self._options.mono_lines,
+        )
+        # An earlier release may have planned a begun run, in a way that this one would refuse.
+        return StoredRun(identity=identity, plan=begun.plan if begun else self._plan(identity))
+
+    def _plan(self, identity: RunIdentity) -> Plan:
+        languages = self.data.languages
+        texts = Texts(
+            manifest=self.data.manifest,
+            user_pairs={
+                languages.corpus_for(direction): pairs
+                for direction, pairs in self.user_corpora.pairs.items()
+            },
+            monolingual_limit=identity.mono_lines,
+        )
+        if self._direction:
+            self._refuse_leg_flags()
+            size = texts.pairs(self._direction)
+            if not size.pairs:
+                flag = flag_name(languages.corpus_for(self._direction))
+                raise UserError(
+                    f"there are no {self._direction} pairs: prepare with {flag}, or add --synthetic"
+                )
+            planner = Planner(
+                texts, self.given_models, identity.flags, gpus=identity.gpus, size=size
+            )
+            catalogue.one_direction(planner, direction=self._direction)
+        else:
+            planner = Planner(texts, self.given_models, identity.flags, gpus=identity.gpus)
+            catalogue.RECIPES[identity.recipe](planner)
+        plan = planner.finished_plan()
+
+        stages = [stage for stage in plan.stages if stage.adds_user_corpora]
+        self.user_corpora.refuse_unused(
+            [direction for stage in stages for direction in stage.directions(languages)]
+        )
+        return plan
+
+    def _refuse_leg_flags(self) -> None:
+        for name in (*LEG_START_FLAGS, "freeze_leg"):
+            if name in self._user_flags:
+                raise UserError(
+                    f"{flag_name(name)} applies to no stage of --direction: to start from a "
+                    "trained translator, name it with --finetune-from-model"
+                )
 
 
 def _usable_gpus(user_flags: Flags) -> int:
@@ -75,69 +117,3 @@ def _usable_gpus(user_flags: Flags) -> int:
     if "cpu" in user_flags or not torch.cuda.is_available():
         return 0
     return user_flags.get("distributed_world_size", torch.cuda.device_count())
-
-
-def _survey(corpora: Sequence[str], direction: Direction) -> _UserCorpora:
-    pairs, digest = 0, hashlib.sha256()
-    for corpus in corpora:
-        for row in read_rows(corpus, direction):
-            pairs += 1
-            digest.update(repr(row).encode())
-    return _UserCorpora(pairs, digest.hexdigest() if corpora else None)
-
-
-def _plan_recipe(data: Prepared, identity: RunIdentity) -> Plan:
-    facts = _check_user_legs(data, identity.flags)
-    planner = Planner(data.manifest, identity.flags, gpus=identity.gpus, user_leg_facts=facts)
-    catalogue.RECIPES[identity.recipe](planner)
-    return planner.finished_plan()
-
-
-def _plan_direction(
-    data: Prepared, identity: RunIdentity, direction: Direction, *, synthetic_pairs: int
-) -> Plan:
-    typical = corpus_size(data.manifest, "pivot_target")
-    synthetic_tokens = synthetic_pairs * typical.tokens // typical.pairs
-    size = corpus_size(data.manifest, data.languages.corpus_for(direction))
-    size += TextSize(tokens=synthetic_tokens, pairs=synthetic_pairs)
-    if not size.pairs:
-        raise UserError(
-            f"there are no {direction} pairs: prepare with --bridge, or add --synthetic"
-        )
-    planner = Planner(data.manifest, identity.flags, gpus=identity.gpus, size=size)
-    fine_tune = synthetic_pairs > 0 and "upsample_primary" not in identity.flags
-    catalogue.one_direction(planner, direction=direction, size=size, fine_tune=fine_tune)
-    return planner.finished_plan()
-
-
-def _check_user_legs(data: Prepared, user_flags: Flags) -> UserLegFacts | None:
-    """Refuse legs that do not suit the data. If there are two, say what the planner must know."""
-    legs = user_legs(user_flags)
-    if legs is None:
-        _refuse_lone_large_leg(user_flags)
-        return None
-    first, second = map(Path, legs)
-    model = from_checkpoints([first, second], Sources([data.folder], data.languages))
-    if model.languages != data.languages:
-        raise UserError(f"the checkpoints translate {'→'.join(model.languages)}, unlike the data")
-    most_weights = max(_count(leg.weights.values()) for leg in model.legs)
-    return UserLegFacts(halves_fit=halves_fit(first, second), most_weights=most_weights)
-
-
-def _refuse_lone_large_leg(user_flags: Flags) -> None:
-    """It would share one rate with the new leg beside it, and forget what it knows."""
-    for leg in ("source-pivot", "pivot-target"):
-        path = user_flags.get(f"{leg.replace('-', '_')}_checkpoint")
-        if path is None or user_flags.get("freeze_leg") == leg or "lr" in user_flags:
-            continue
-        checkpoint = Checkpoint.read(Path(path))
-        trained = checkpoint.first_leg if leg == "source-pivot" else checkpoint.last_leg
-        if _count(trained.weights.values()) > SMALL_LEG_WEIGHTS:
-            raise UserError(
-                f"the rate that the new leg needs would undo the training of {path}: add "
-                f"--freeze-leg {leg}, or choose an --lr"
-            )
-
-
-def _count(weights: Iterable[Tensor]) -> int:
-    return sum(weight.numel() for weight in weights)

@@ -30,7 +30,7 @@ def start_or_continue(work: Path, wanted: StoredRun) -> Plan:
     elif not is_finished:
         run = _with_smaller_batches(run, wanted.identity)
     changed = [
-        field.name.replace("gpus", "GPUs")
+        field.name.replace("gpus", "GPUs").replace("mono_lines", "--mono-lines")
         for field in fields(RunIdentity)
         if getattr(run.identity, field.name) != getattr(wanted.identity, field.name)
     ]

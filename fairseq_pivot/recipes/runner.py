@@ -1,6 +1,6 @@
 """Following a plan: each stage once, and each candidate as soon as its stages are done."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,17 +8,19 @@ from fairseq_pivot.formats.model_folder import write_model
 from fairseq_pivot.formats.run import Plan, Stage
 from fairseq_pivot.plugin.train_flags import command_words
 from fairseq_pivot.recipes.progress import TimeEstimate
-from fairseq_pivot.recipes.synthetic_data import synthetic_folder, trained_directions
+from fairseq_pivot.recipes.synthetic_data import synthetic_folder
 from fairseq_pivot.recipes.trainer import run_trainer
 from fairseq_pivot.recipes.workspace import Workspace
 from fairseq_pivot.storage import new_folder
+from fairseq_pivot.synthesis import monolingual_method
+from fairseq_pivot.triangle import Direction
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runner:
     plan: Plan
     workspace: Workspace
-    user_corpora: Sequence[str]  # --synthetic
+    user_corpora: Mapping[Direction, Sequence[str]]  # --synthetic
     lock: int  # the file descriptor that keeps other runs out
     device: str | None
     report: Callable[[str], None]
@@ -26,6 +28,7 @@ class Runner:
     def run(self) -> None:
         for stage in self.plan.stages:
             self.report(self._summary(stage))
+        self._report_monolingual_text()
         remaining = [stage for stage in self.plan.stages if not self.workspace.is_done(stage.name)]
         estimate = TimeEstimate(remaining, self.report)
         self._write_ready_candidates()
@@ -37,19 +40,29 @@ class Runner:
     def _summary(self, stage: Stage) -> str:
         summary = f"  {stage.name:<16}{stage.updates:>8,} updates"
         if stage.synthetic:
-            sides = dict.fromkeys(synthetic.method for synthetic in stage.synthetic)
-            summary += f", with synthetic {' and '.join(sides)} text"
+            *others, last = dict.fromkeys(synthetic.method for synthetic in stage.synthetic)
+            methods = f"{', '.join(others)} and {last}" if others else last
+            summary += f", with synthetic {methods} text"
         return f"{summary} (done)" if self.workspace.is_done(stage.name) else summary
+
+    def _report_monolingual_text(self) -> None:
+        data = self.workspace.data
+        used = {text.method: text.lines for stage in self.plan.stages for text in stage.synthetic}
+        for language, lines in data.manifest.mono.items():
+            count = used.get(monolingual_method(language, data.languages))
+            share = f"{count:,}" if count else "none"
+            self.report(f"monolingual {language}: this run uses {share} of the {lines:,} lines")
 
     def _run_stage(self, stage: Stage, estimate: TimeEstimate) -> None:
         workspace, folder = self.workspace, self.workspace.folder / stage.name
         folder.mkdir(exist_ok=True)
+        workspace.inherit_data(stage)
         flags = {"user_dir": "fairseq_pivot", **stage.flags, "save_dir": folder}
         flags |= {flag: workspace.checkpoint(start) for flag, start in stage.start_from.items()}
         synthetic_data = synthetic_folder(
             stage,
             workspace,
-            user_corpora=self.user_corpora if stage.adds_user_corpora else (),
+            user_corpora=self.user_corpora if stage.adds_user_corpora else {},
             device=self.device,
             report=self.report,
         )
@@ -61,7 +74,7 @@ class Runner:
             self.report(f"{stage.name}: left out, since it has no pairs to learn from")
         # Asked again for a finished stage, fairseq would take one more update.
         elif workspace.updates_done(stage.name) < stage.updates:
-            arguments = [str(workspace.data.folder), *command_words(flags)]
+            arguments = [str(workspace.data_of(stage.name).folder), *command_words(flags)]
             on_pace = partial(estimate.observe, stage)
             run_trainer(arguments, stage.updates, folder, self.lock, on_pace)
 
@@ -71,7 +84,7 @@ class Runner:
         data = self.workspace.data
         return any(
             data.languages.corpus_for(direction) not in data.manifest.train
-            for direction in trained_directions(stage, data.languages)
+            for direction in stage.directions(data.languages)
         )
 
     def _write_ready_candidates(self) -> None:

@@ -3,9 +3,12 @@
 import json
 import math
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.plugin.shapes import PRESETS
+from fairseq_pivot.legs.architecture import Architecture
+from fairseq_pivot.plugin.architectures import of_preset
+from fairseq_pivot.plugin.shapes import PRESETS, apply_preset
 from fairseq_pivot.plugin.train_flags import Flags
 
 LEG_START_FLAGS = ("source_pivot_checkpoint", "pivot_target_checkpoint")
@@ -127,6 +130,12 @@ class Settings:
         if self._optimizer == "adam":
             flags["adam_betas"] = "(0.9,0.98)"
         return flags
+
+    def new_architecture(self) -> Architecture:
+        """That of any model which the run trains from scratch."""
+        config = SimpleNamespace(_name=self._arch, **self._shared)
+        apply_preset(self._arch, config)
+        return of_preset(vars(config))
 
     @property
     def peak_rate(self) -> float:

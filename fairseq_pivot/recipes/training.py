@@ -6,11 +6,11 @@ from pathlib import Path
 
 from fairseq_pivot.corpus.prepared import Prepared
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.formats.model_folder import MODEL_FOLDER, read_model, write_model
+from fairseq_pivot.formats.model_folder import MODEL_FOLDER, StoredModel, read_model, write_model
 from fairseq_pivot.formats.run import has_run
 from fairseq_pivot.recipes.choice import choose
 from fairseq_pivot.recipes.output_length import with_tuned_length
-from fairseq_pivot.recipes.request import TrainingOptions, wanted_run
+from fairseq_pivot.recipes.request import Request, TrainingOptions
 from fairseq_pivot.recipes.resuming import start_or_continue
 from fairseq_pivot.recipes.runner import Runner
 from fairseq_pivot.recipes.workspace import Workspace
@@ -23,7 +23,8 @@ Report = Callable[[str], None]
 def train(data_folder: Path, out: Path, options: TrainingOptions, report: Report) -> None:
     workspace = Workspace(out.resolve() / "training", Prepared(data_folder.resolve()))
     _refuse_foreign_folder(out, workspace)
-    wanted = wanted_run(workspace, options)
+    request = Request(workspace.data, options)
+    wanted = request.wanted_run(workspace.folder)
     gpus = wanted.identity.gpus
     with locked(workspace.folder, f"another run is training in {out} now") as lock:
         plan = start_or_continue(workspace.folder, wanted)
@@ -38,8 +39,10 @@ def train(data_folder: Path, out: Path, options: TrainingOptions, report: Report
             )
             runner = Runner(
                 plan=plan,
-                workspace=workspace,
-                user_corpora=options.synthetic,
+                workspace=Workspace.for_models(
+                    workspace.folder, request.data, request.given_models
+                ),
+                user_corpora=request.user_corpora.names,
                 lock=lock,
                 device=None if gpus else "cpu",
                 report=report,
@@ -73,8 +76,15 @@ def _export(runner: Runner, out: Path) -> None:
         shutil.rmtree(workspace.candidate_folder("combined"), ignore_errors=True)
         with new_folder(workspace.candidate_folder("combined")) as folder:
             write_model(folder, choice.combination, curves)
-    winner = choice.winner
-    direction = Direction(winner.languages[0], winner.languages[-1])
-    if valid := workspace.data.held_out("valid", direction):
-        winner = with_tuned_length(winner, valid, device=runner.device, report=runner.report)
-    write_model(out, winner, curves)
+    write_model(out, _lengthened(choice.winner, runner), curves)
+
+
+def _lengthened(model: StoredModel, runner: Runner) -> StoredModel:
+    """Tuned on source–target text, or else on the text of the leg that the penalty applies to."""
+    own_legs = [leg for leg in model.routes[0] if not leg.is_published]
+    for part in (model, model.leg_alone(own_legs[-1])) if own_legs else ():
+        direction = Direction(part.languages[0], part.languages[-1])
+        if valid := runner.workspace.data.held_out("valid", direction):
+            tuned = with_tuned_length(part, valid, device=runner.device, report=runner.report)
+            return model._replace(end_penalty=tuned.end_penalty)
+    return model

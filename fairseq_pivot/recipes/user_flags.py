@@ -86,8 +86,7 @@ def with_user_schedule(stages: Sequence[Stage], user_flags: Flags) -> list[Stage
 
 def refuse_unused(user_flags: Flags, stages: Sequence[Stage]) -> None:
     used = {name for stage in stages for name in stage.flags}
-    is_one_direction = any(stage.adds_user_corpora for stage in stages)
-    if all(name in user_flags for name in LEG_START_FLAGS) and not is_one_direction:
+    if all(name in user_flags for name in LEG_START_FLAGS):
         used |= {*LEG_START_FLAGS, "freeze_leg"}  # the recipe itself reads these
     for name in user_flags:
         if name not in used and name != "max_epoch":

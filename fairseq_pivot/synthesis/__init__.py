@@ -1,4 +1,4 @@
-"""The side that a corpus lacks, by translation (Huck and Ney, 2012)."""
+"""The sides that a text lacks, by translation (Huck and Ney, 2012)."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
@@ -10,27 +10,44 @@ Role = Literal["source", "pivot", "target"]
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """One side of a corpus is translated into the language that the corpus lacks."""
+    """A text, and the translations that add the languages which it lacks."""
 
-    translated: Role
-    other_side: Role
-    into: Role
+    reads: tuple[Role, ...]  # the two sides of a corpus, or the one of monolingual text
+    # In order. A step is taken if a model offers it, and no earlier step has made its language.
+    steps: tuple[tuple[Role, Role], ...]
 
-    def translator(self, languages: Triangle) -> Direction:
-        return Direction(getattr(languages, self.translated), getattr(languages, self.into))
+    @property
+    def is_monolingual(self) -> bool:
+        return len(self.reads) == 1
 
-    def corpus(self, languages: Triangle) -> Direction:
-        """Its two languages, with the side to translate first."""
-        return Direction(getattr(languages, self.translated), getattr(languages, self.other_side))
+    def languages_read(self, languages: Triangle) -> tuple[str, ...]:
+        return tuple(getattr(languages, role) for role in self.reads)
+
+    def directions(self, languages: Triangle) -> list[Direction]:
+        return [Direction(*(getattr(languages, role) for role in step)) for step in self.steps]
 
 
 METHODS = {
-    "source": Method(translated="pivot", other_side="target", into="source"),
-    "target": Method(translated="pivot", other_side="source", into="target"),
-    "non-pivot": Method(translated="target", other_side="pivot", into="source"),
-    # This one reads both sides: `pivots.py` has it.
-    "pivot": Method(translated="source", other_side="target", into="pivot"),
+    "source": Method(reads=("pivot", "target"), steps=(("pivot", "source"),)),
+    "target": Method(reads=("pivot", "source"), steps=(("pivot", "target"),)),
+    "non-pivot": Method(reads=("target", "pivot"), steps=(("target", "source"),)),
+    # This one translates from both sides at once: `pivots.py` has it.
+    "pivot": Method(reads=("source", "target"), steps=(("source", "pivot"),)),
+    "mono-source": Method(
+        reads=("source",),
+        steps=(("source", "pivot"), ("pivot", "target"), ("source", "target")),
+    ),
+    "mono-pivot": Method(reads=("pivot",), steps=(("pivot", "source"), ("pivot", "target"))),
+    "mono-target": Method(
+        reads=("target",),
+        steps=(("target", "pivot"), ("pivot", "source"), ("target", "source")),
+    ),
 }
+
+
+def monolingual_method(language: str, languages: Triangle) -> str:
+    """The name of the method that reads monolingual text in this language."""
+    return f"mono-{languages._fields[languages.index(language)]}"
 
 
 @dataclass(frozen=True)
@@ -42,5 +59,6 @@ class SynthesisSettings:
     beam: int = 5
     sample: int | None = None  # draw each token from this many of the likeliest, or 0 for all
     seed: int = 1
+    lines: int | None = None  # translate only so many, from the start of the text
     shard: tuple[int, int] = (0, 1)  # which part, counted from 0, of how many
     precision: str = "auto"

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from fairseq_pivot.corpus.rows import Row
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.manifest import Manifest, checked
 from fairseq_pivot.formats.model_folder import StoredModel
@@ -14,12 +15,10 @@ from fairseq_pivot.synthesis import SynthesisSettings
 
 _VERSION = 1
 
-Triple = tuple[str, str, str]  # the side that was translated, the other side, and the translation
-
 
 @dataclass(frozen=True, kw_only=True)
 class Block:
-    kept: list[tuple[float, Triple]]  # each with the score of its translation
+    kept: list[tuple[float, Row]]  # each with the mean score of its translations
     dropped: dict[str, int]  # by reason
 
     def write(self, path: Path) -> None:

@@ -105,7 +105,7 @@ def test_train_refuses_before_it_starts(prepared, tmp_path):
 def test_one_large_leg_is_not_trained_at_a_new_legs_rate(
     prepared, checkpoint, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fairseq_pivot.recipes.request.SMALL_LEG_WEIGHTS", 100)
+    monkeypatch.setattr("fairseq_pivot.recipes.starts.SMALL_MODEL_WEIGHTS", 100)
     flags = "--source-pivot-checkpoint", checkpoint
     assert "--freeze-leg source-pivot" in refusal("train", prepared, "--out", tmp_path, *flags)
 
@@ -114,7 +114,7 @@ def test_one_large_leg_is_not_trained_at_a_new_legs_rate(
 def test_with_no_bridge_and_no_validation_text_the_usual_winner_is_exported(
     tmp_path, in_process, monkeypatch, fault, winner
 ):
-    monkeypatch.setattr("fairseq_pivot.synthesis.synthesize.fault", lambda *pair: fault)
+    monkeypatch.setattr("fairseq_pivot.synthesis.teachers.fault", lambda *pair: fault)
     for language in ("de", "en", "fr"):
         write_lines(tmp_path / f"a.{language}", [f"{language} {n}" for n in range(3)])
     corpora = "--source-pivot", tmp_path / "a", "--pivot-target", tmp_path / "a"
@@ -190,8 +190,9 @@ def test_one_direction_trains_on_real_and_given_pairs(prepared, text, tmp_path, 
     assert "must be one of" in refusal(
         "train", prepared, "--out", tmp_path / "a", "--direction", "fr"
     )
-    assert "needs --direction" in refusal(
-        "train", prepared, "--out", tmp_path / "a", "--synthetic", "x"
+    flags = "--recipe", "independent", "--synthetic", tmp_path / "more"
+    assert "has es-fr pairs, but no stage" in refusal(
+        "train", prepared, "--out", tmp_path / "a", *flags
     )
 
 

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import fairseq_pivot
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.synthesis import synthesize
+from fairseq_pivot.synthesis.teachers import Teachers
 
 DIRECT = ["--user-dir", "fairseq_pivot", "--task", "pivot_direct"]
 
@@ -23,7 +24,7 @@ def candidates(best_run):
 @pytest.fixture
 def make(candidates, prepared, tmp_path, monkeypatch):
     """Target-side pairs in four blocks. Returns all that was printed, and the triples."""
-    monkeypatch.setattr(synthesize, "_BLOCK_PAIRS", 500)
+    monkeypatch.setattr(synthesize, "_BLOCK_LINES", 500)
 
     def run(name, *flags):
         command = "synthesize", candidates / "cascade", prepared, "--method", "target"
@@ -39,7 +40,7 @@ def make(candidates, prepared, tmp_path, monkeypatch):
 def test_pairs_are_the_corpus_with_the_legs_translation(make, best_run, text, tmp_path):
     printed, triples = make("all")
     assert f"kept {len(triples):,} of 2,000 pairs" in printed and len(triples) > 1800
-    assert "translating en-fr:  25% 500/2000" in printed
+    assert "translating into fr:  25% 500/2000" in printed
     real = set(zip(*(lines_of(text / f"train.es-en.{code}") for code in ("es", "en")), strict=True))
     assert {triple[:2] for triple in triples} <= real
     path = best_run[0] / "training/legs/checkpoint_best.pt"
@@ -60,7 +61,7 @@ def test_sampling_is_the_same_when_resumed_or_sharded(make, tmp_path):
     parts = [make(f"part{n}", "--sample", "--shard", f"{n}/3")[1] for n in (1, 2, 3)]
     assert [triple for part in parts for triple in part] == whole
 
-    translate, calls = synthesize._translate, []
+    translate, calls = Teachers.make_block, []
 
     def stop_at_the_third(*args):
         calls.append(args)
@@ -68,7 +69,7 @@ def test_sampling_is_the_same_when_resumed_or_sharded(make, tmp_path):
             raise KeyboardInterrupt
         return translate(*args)
 
-    with mock.patch.object(synthesize, "_translate", stop_at_the_third):
+    with mock.patch.object(Teachers, "make_block", stop_at_the_third):
         assert "run it again" in make("resumed", "--sample")[0]
         assert not (tmp_path / "resumed.fr").exists()
         assert "another sample" in make("resumed")[0]

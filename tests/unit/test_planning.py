@@ -1,10 +1,12 @@
 """From a recipe, a corpus's size and the user's flags to a plan."""
 
+import random
 from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
 import pytest
+from support import SMALL
 
 from fairseq_pivot import UserError
 from fairseq_pivot.formats.prepared_data import CorpusSize, PreparedManifest
@@ -13,19 +15,26 @@ from fairseq_pivot.plugin.train_flags import command_words, parse_flags
 from fairseq_pivot.recipes import RECIPE_NAMES
 from fairseq_pivot.recipes.catalogue import RECIPES
 from fairseq_pivot.recipes.choice import fastest_of_the_best
-from fairseq_pivot.recipes.planner import Planner, UserLegFacts
+from fairseq_pivot.recipes.given import GivenModels, GivenTranslator
+from fairseq_pivot.recipes.planner import Planner
+from fairseq_pivot.recipes.texts import Texts
 from fairseq_pivot.recipes.workspace import Workspace
 from fairseq_pivot.triangle import Triangle
 
-USER_LEGS = "--source-pivot-checkpoint=a", "--pivot-target-checkpoint=b"
+LANGUAGES = Triangle("de", "en", "fr")
+FIRST, SECOND = LANGUAGES.source_pivot, LANGUAGES.pivot_target
+USER_LEGS = "--source-pivot-checkpoint=/a", "--pivot-target-checkpoint=/b"
+PUBLISHED = GivenTranslator(path="/b", architecture=None)
 parse = cache(parse_flags)
 
 
-def manifest(tokens, bridge=None):
+def manifest(tokens, bridge=None, *, mono=None, without=None):
     sizes = {"source_pivot": tokens, "pivot_target": tokens}
     sizes["bridge"] = tokens if bridge is None else bridge
+    if without:
+        sizes[without] = 0
     return PreparedManifest(
-        languages=Triangle("de", "en", "fr"),
+        languages=LANGUAGES,
         train={
             name: CorpusSize(tokens=count, pairs=count // 15, long_source=40)
             for name, count in sizes.items()
@@ -33,11 +42,21 @@ def manifest(tokens, bridge=None):
         },
         valid={name: 9 if count else 0 for name, count in sizes.items()},
         subwords=True,
+        mono=mono or {},
     )
 
 
-def plan(data, recipe, *words, gpus=0):
-    planner = Planner(data, parse(words), gpus=gpus)
+def user_legs(weights=10**6):
+    return {
+        leg: GivenTranslator(path=path, architecture=SMALL, weights=weights)
+        for leg, path in ((FIRST, "/a"), (SECOND, "/b"))
+    }
+
+
+def plan(data, recipe, *words, gpus=0, given=None):
+    if given is None:
+        given = user_legs() if set(USER_LEGS) <= set(words) else {}
+    planner = Planner(Texts(manifest=data), GivenModels(translators=given), parse(words), gpus=gpus)
     RECIPES[recipe](planner)
     return planner.finished_plan()
 
@@ -146,12 +165,10 @@ def test_the_online_likelihood_stage_follows_the_bridge_within_bounds():
 
 def test_large_legs_of_the_users_are_only_adjusted():
     def likelihood_flags(weights, *words):
-        facts = UserLegFacts(halves_fit=True, most_weights=weights)
-        planner = Planner(
-            manifest(200_000), parse((*USER_LEGS, *words)), gpus=0, user_leg_facts=facts
+        planned = plan(
+            manifest(200_000), "likelihood", *USER_LEGS, *words, given=user_legs(weights)
         )
-        RECIPES["likelihood"](planner)
-        return planner.finished_plan().stages[-1].flags
+        return planned.stages[-1].flags
 
     small, large = likelihood_flags(5 * 10**6), likelihood_flags(70 * 10**6)
     assert large["lr"][0] < small["lr"][0] / 10
@@ -196,6 +213,56 @@ def test_a_metric_of_the_users_reaches_only_stages_that_can_log_it():
     assert "best_checkpoint_metric" not in no_bridge["direct"].flags
     planned = stages(manifest(10**5), "best", "--best-checkpoint-metric=source_pivot_bleu")
     assert planned["direct"].flags["best_checkpoint_metric"] == "chrf"
+
+
+def test_monolingual_text_has_a_bounded_cost():
+    def cost(lines):
+        planned = plan(manifest(200_000, mono=dict.fromkeys(LANGUAGES, lines)), "best")
+        translated = sum(text.lines or 0 for stage in planned.stages for text in stage.synthetic)
+        return translated, sum(stage.updates for stage in planned.stages)
+
+    assert cost(10**6) == cost(10**8)
+    assert cost(0)[1] < cost(10**8)[1] < 2 * cost(0)[1]
+
+
+def test_monolingual_lines_fill_their_limit_and_never_exceed_a_text():
+    rng = random.Random(0)
+    for _ in range(200):
+        mono = {code: rng.choice([0, 3, 500, 10**6]) for code in LANGUAGES}
+        limit = rng.choice([0, 1, 700, 10**7])
+        texts = Texts(manifest=manifest(1000, mono=mono), monolingual_limit=limit)
+        lines = texts.monolingual_lines(LANGUAGES, source="de")
+        assert all(0 < count <= mono[code] for code, count in lines.items())
+        assert sum(lines.values()) == min(limit, sum(mono.values()))
+
+
+def test_pivot_text_is_translated_into_both_sides():
+    planned = stages(manifest(200_000, mono={"en": 5000}), "best")
+    assert planned["direct"].synthetic[-1] == Synthetic(
+        method="mono-pivot", teacher="reverse", second_teacher="legs", lines=5000
+    )
+
+
+@pytest.mark.parametrize("recipe", ["best", "direct", "independent", "likelihood"])
+def test_a_published_leg_is_never_trained_or_started_from(recipe):
+    data = manifest(200_000, mono={"en": 5000}, without="pivot_target")
+    planned = plan(data, recipe, USER_LEGS[1], given={SECOND: PUBLISHED})
+    for stage in planned.stages:
+        assert SECOND not in stage.directions(LANGUAGES)
+        assert "/b" not in (*stage.start_from.values(), *stage.flags.values())
+    cascades = [names for names in planned.candidates.values() if len(names) == 2]
+    assert all(names[1] == "/b" for names in cascades)
+    assert bool(cascades) == (recipe != "direct")
+
+
+def test_a_leg_behind_a_published_one_learns_from_target_text():
+    data = manifest(200_000, 0, mono={"fr": 5000}, without="source_pivot")
+    planned = plan(data, "best", "--source-pivot-checkpoint=/b", given={FIRST: PUBLISHED})
+    assert planned.candidates == {
+        "cascade": ["/b", "legs"],
+        "back-translated": ["/b", "back-translated"],
+    }
+    assert planned.stages[-1].synthetic[0].method == "mono-target"
 
 
 def test_a_second_round_of_back_translation_gets_text_of_its_own(tmp_path):
