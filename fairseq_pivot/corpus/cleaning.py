@@ -39,10 +39,7 @@ def add_clean(
             return "mismatched in length"
         if _is_untranslated(row):
             return "untranslated"
-        if hash(row) in seen_hashes:
-            return DUPLICATE
-        seen_hashes.add(hash(row))
-        return None
+        return _duplicate_or_noted(row, seen_hashes)
 
     for origin, rows in rewound:
         pairs.add(origin, rows, reason_to_drop)
@@ -62,13 +59,18 @@ def add_word_lists(
             return reason
         if is_leak(row, pairs.direction, held_out_sentences):
             return LEAK
-        if hash(row) in seen_hashes:
-            return DUPLICATE
-        seen_hashes.add(hash(row))
-        return None
+        return _duplicate_or_noted(row, seen_hashes)
 
     for origin, rows in origins:
         pairs.add(origin, rows, reason_to_drop)
+
+
+def _duplicate_or_noted(row: Row, seen_hashes: set[int]) -> str | None:
+    """A row that is new joins `seen_hashes`."""
+    if hash(row) in seen_hashes:
+        return DUPLICATE
+    seen_hashes.add(hash(row))
+    return None
 
 
 def blank_or_overlong(row: Row, max_length: int) -> str | None:
