@@ -90,7 +90,7 @@ def _tokenizer(family: str, subwords: list[Path], folder: Path) -> Any:
     if family.endswith("marian"):
         tags = [] if family == "marian" else [">>fra<<", ">>spa<<"]
         vocabulary = _vocabulary_file(["</s>", "<unk>", *tokens, *tags, "<pad>"], folder)
-        languages = {"source_lang": "en", "target_lang": "roa" if tags else "fr"}
+        languages = {"source_lang": "eng", "target_lang": "roa" if tags else "fr"}
         return transformers.MarianTokenizer(*map(str, subwords), vocabulary, **languages)
     if family == "m2m100":
         vocabulary = _vocabulary_file([*SPECIALS, *tokens], folder)

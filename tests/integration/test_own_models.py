@@ -112,6 +112,19 @@ def test_a_cascade_of_transformers_equals_two_stock_runs(data, transformers, tmp
     assert model.translate(toy_sentences(30, 5)["xx"]) == best(second)
 
 
+def test_transformers_start_from_their_folder(data, transformers, tmp_path):
+    succeeds("export", *transformers, "--out", tmp_path / "model")
+    starts = [f"--{leg}-checkpoint={tmp_path}/model" for leg in ("source-pivot", "pivot-target")]
+    task = *JOINT, "--arch", "pivot_pretrained"
+    train(data, tmp_path, *starts, "--lr", 0, "--disable-validation", updates=1, task=task)
+    succeeds("export", tmp_path / "checkpoint_last.pt", "--out", tmp_path / "again")
+    legs = (read_model(tmp_path / name).legs for name in ("model", "again"))
+    for before, after in zip(*legs, strict=True):
+        for name, weight in before.weights.items():
+            if not name.endswith("_float_tensor"):  # fairseq never initialises it
+                torch.testing.assert_close(after.weights[name], weight)
+
+
 @pytest.mark.parametrize("transformer", [0, 1])
 def test_mixed_legs_train_jointly_stand_alone_and_split_again(
     data, stock_legs, transformers, tmp_path, transformer

@@ -115,7 +115,8 @@ def test_tags_follow_from_any_spelling(original, tmp_path, languages, tags):
 @pytest.mark.parametrize(
     ("family", "flags", "reason"),
     [
-        ("marian", ["--langs", "fr,en"], "translates en to fr"),
+        ("marian", ["--langs", "fr,en"], "translates eng to fr"),
+        ("marian", ["--langs", "en,de"], "not en to de"),
         ("multilingual-marian", ["--langs", "en,de"], "does not write de"),
         ("m2m100", ["--langs", "en,ay"], "has no tag for ay"),
         ("t5", ["--langs", "en,fr"], "--prompt"),

@@ -23,7 +23,7 @@ class Runtime:
         try:
             self._try_device()
         except (RuntimeError, ValueError) as error:
-            if is_out_of_memory(error):
+            if isinstance(error, UserError) or is_out_of_memory(error):
                 raise
             if device.type == "cpu":
                 raise UserError(f"CTranslate2 cannot load {folder}: {error}") from error

@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fairseq_pivot.corpus.labels import find
+from fairseq_pivot.corpus.labels import AmbiguousLanguage, find
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.languages import identify
 from fairseq_pivot.legs.published.network import END, Framing
 from fairseq_pivot.triangle import Direction
 
@@ -52,13 +51,18 @@ def setup_for(config: Any, tokenizer: Any, direction: Direction, prompt: str | N
 
 
 def _closest_label(code: str, labels: Sequence[str]) -> str | None:
-    (place,) = find((code,), tuple(labels))
+    try:
+        (place,) = find((code,), tuple(labels))
+    except AmbiguousLanguage as error:
+        raise UserError(f"{error}: give the model's own tag in --langs") from error
     return None if place is None else labels[place]
 
 
-def _names_one_language(label: str) -> bool:
-    """OPUS-MT also names groups, such as `ROMANCE`, `roa` and `fr+es`."""
-    return len(label) == 2 and identify(label) is not None
+def _contradicts(label: str, code: str, other_code: str) -> bool:
+    """A longer label may be a group's, such as `roa` or `ROMANCE`, so only a swap is certain."""
+    if _closest_label(code, [label]):
+        return False
+    return len(label) == 2 or _closest_label(other_code, [label]) is not None
 
 
 def _label(code: str, labels: Sequence[str], complaint: str) -> str:
@@ -74,9 +78,9 @@ def _marian_tag(tokenizer: Any, direction: Direction, prompt_tokens: list[str]) 
     """Only a model with several target languages needs one."""
     labels = sorted(tag[2:-2] for tag in tokenizer.supported_language_codes)
     declared = tokenizer.source_lang, tokenizer.target_lang
-    checked = zip(direction[:1] if labels else direction, declared, strict=False)
-    for code, label in checked:
-        if label and _names_one_language(label) and not _closest_label(code, [label]):
+    ends = [direction] if labels else [direction, direction.reversed()]
+    for label, (code, other_code) in zip(declared, ends, strict=False):
+        if label and _contradicts(label, code, other_code):
             raise UserError(
                 f"this model translates {declared[0]} to {declared[1]}, not {direction.source} to "
                 f"{direction.target}, according to its tokenizer_config.json"
