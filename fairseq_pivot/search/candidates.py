@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from fairseq_pivot.legs.fast.kernels import kernels_for
-from fairseq_pivot.legs.fast.kernels.portable import at_least_float32
 from fairseq_pivot.legs.fast.transfers import download, upload
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.vocabulary import EOS, PAD, UNK
+
+_Scores = Tensor | np.ndarray  # as `normalised` gives them
 
 
 class Candidates(NamedTuple):
@@ -19,9 +20,9 @@ class Candidates(NamedTuple):
 
 
 def candidates(
-    logits: Tensor, history: np.ndarray, forced: np.ndarray, options: SearchOptions
+    logits: Tensor, history: np.ndarray, forced: np.ndarray | None, options: SearchOptions
 ) -> Candidates:
-    """A row must go on with `forced`, unless that is PAD. This waits for the device once.
+    """A row must go on with `forced`, unless that is PAD or None. This waits for the device once.
 
     Bans come after normalising, as in fairseq: they do not raise the other tokens' scores.
     """
@@ -29,27 +30,27 @@ def candidates(
     scores, log_normalisers = kernels.normalised(logits)
     _constrain(scores, history, forced, options)
     if options.sampling:
-        scores = scores.to(at_least_float32(scores.dtype))
+        scores = torch.as_tensor(scores)
         # One row stands for a whole beam at first; then each row draws its own next token.
-        tokens = _sample(scores, log_normalisers, options.beam if is_first_step else 1, options)
-        chosen_scores = scores.gather(1, tokens)
+        drawn = _sample(scores, log_normalisers, options.beam if is_first_step else 1, options)
+        chosen_scores, tokens = download(scores.gather(1, drawn), drawn)
     else:
         # One more than the beam, in case EOS is among them.
-        chosen_scores, tokens = kernels.top(scores, min(options.beam + 1, scores.size(1)))
-    host_scores, host_tokens = download(chosen_scores, tokens)
-    return Candidates(host_scores - log_normalisers.numpy(), host_tokens)
+        chosen_scores, tokens = kernels.top(scores, min(options.beam + 1, scores.shape[1]))
+    return Candidates(chosen_scores - log_normalisers, tokens)
 
 
 def _constrain(
-    scores: Tensor, history: np.ndarray, forced: np.ndarray, options: SearchOptions
+    scores: _Scores, history: np.ndarray, forced: np.ndarray | None, options: SearchOptions
 ) -> None:
     """Apply the penalty and the bans in place. A forced token escapes the bans."""
     if options.unkpen:
-        scores.select(1, UNK).sub_(options.unkpen)
-    forced_rows = (forced != PAD).nonzero()[0]
-    if not len(forced_rows):
+        unknown_word = scores[:, UNK]
+        unknown_word -= options.unkpen
+    if forced is None or not len(forced_rows := (forced != PAD).nonzero()[0]):
         _ban(scores, history, options)
         return
+    scores = torch.as_tensor(scores)
     rows, tokens = upload(np.stack([forced_rows, forced[forced_rows]]), scores.device).unbind()
     forced_scores = scores[rows, tokens]
     _ban(scores, history, options)
@@ -57,11 +58,12 @@ def _constrain(
     scores[rows, tokens] = forced_scores
 
 
-def _ban(scores: Tensor, history: np.ndarray, options: SearchOptions) -> None:
-    scores.select(1, PAD).fill_(-torch.inf)
+def _ban(scores: _Scores, history: np.ndarray, options: SearchOptions) -> None:
+    scores[:, PAD] = -np.inf
     if history.shape[1] <= options.min_len:
-        scores.select(1, EOS).fill_(-torch.inf)
+        scores[:, EOS] = -np.inf
     if 0 < options.no_repeat_ngram_size <= history.shape[1]:
+        scores = torch.as_tensor(scores)
         repeats = _repeating_tokens(history, options.no_repeat_ngram_size)
         rows, tokens = upload(repeats, scores.device).unbind()
         scores[rows, tokens] = scores.new_full((), -torch.inf)  # a plain number would wait
@@ -75,12 +77,14 @@ def _repeating_tokens(history: np.ndarray, size: int) -> np.ndarray:
     return np.stack([would_repeat.nonzero()[0], ngrams[would_repeat][:, -1]])
 
 
-def _sample(scores: Tensor, log_normalisers: Tensor, count: int, options: SearchOptions) -> Tensor:
+def _sample(
+    scores: Tensor, log_normalisers: np.ndarray, count: int, options: SearchOptions
+) -> Tensor:
     """R×count tokens."""
     tokens = None  # of the columns of `scores`, once those are sorted
     if options.sampling_topp > 0:
         scores, tokens = scores.sort(descending=True)
-        probs = (scores - log_normalisers).exp()
+        probs = (scores - torch.from_numpy(log_normalisers)).exp()
         mass_before = probs.cumsum(1) - probs
         scores.masked_fill_(mass_before >= options.sampling_topp, -torch.inf)
     elif options.sampling_topk > 0:

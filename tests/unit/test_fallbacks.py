@@ -8,13 +8,13 @@ import torch
 from support import gradients, random_batch, random_model
 from torch.testing import assert_close
 
-from fairseq_pivot.legs.fast import support
+from fairseq_pivot.legs.fast import int8, support
 from fairseq_pivot.legs.fast.lstm import LstmLeg
 from fairseq_pivot.legs.protocol import Pair
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.options import SearchOptions
 
-PROBES = support.has_onednn, support.cpu_has_bfloat16, support.cpu_has_int8, support.is_available
+PROBES = support.has_onednn, support.cpu_has_bfloat16, support.is_available
 
 
 def forget_answers():
@@ -43,8 +43,8 @@ def test_auto_is_plain_float32_without_the_private_calls(monkeypatch, machine):
     # On Arm the calls exist, and using one fails the test. On x86 they have gone.
     error = AssertionError if machine == "aarch64" else AttributeError
     monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setattr(int8, "IS_SUPPORTED", False)
     for owner, name in [
-        (torch, "_int_mm"),
         (torch.cpu, "_is_avx512_bf16_supported"),
         (torch.ops.mkldnn, "_reorder_linear_weight"),
     ]:

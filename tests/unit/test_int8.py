@@ -1,9 +1,11 @@
 """Products in int8 against float64, and the search that uses them against the exact one."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
-from support import SMALL, random_batch, random_model
+from support import SMALL, process, random_batch, random_model
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.legs.fast import precision
@@ -13,10 +15,7 @@ from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.options import SearchOptions
 from fairseq_pivot.vocabulary import EOS
 
-
-@pytest.fixture(autouse=True)
-def on_any_cpu(monkeypatch):
-    monkeypatch.setattr(precision, "cpu_has_int8", lambda: True)
+pytestmark = pytest.mark.skipif(not precision.cpu_has_int8(), reason="int8 needs AVX2")
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -31,6 +30,20 @@ def test_each_entry_is_near_however_rows_differ_in_size(seed):
     exact = inputs.double() @ weight.double().t() + bias
     assert ((product(inputs) - exact).abs() <= 0.05 * scale / width**0.5 + 1e-6).all()
     assert torch.equal(product(inputs[:1]), product(inputs)[:1])
+
+
+def test_avx2_alone_never_saturates():
+    """Inputs and weights that are all at their limits make the largest sums of neighbours."""
+    program = """
+import torch
+from fairseq_pivot.legs.fast.int8 import Int8Product
+torch.manual_seed(0)
+inputs, weight = torch.randn(80, 70).sign(), torch.randn(90, 70).sign()
+print((Int8Product(weight, None)(inputs) - inputs @ weight.t()).abs().max().item())
+"""
+    avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
+    error = float(process(sys.executable, "-c", program, env=avx2).stdout)
+    assert error < 0.01 * 40  # a weight of 1 becomes 64 / 63.5, and no sum here is above 40
 
 
 @pytest.mark.parametrize("additive", [False, True])

@@ -50,8 +50,8 @@ def arguments(name, dtype, seed, limits=(40, 70, 6, 20, 700)):
         "read": (scores, normal(rows, size), memory),
         "read_backward": (normal(rows, size), weights, memory),
         "attend": (
-            *(normal(rows, 3 * size), normal(30, 6 * size), torch.randint(30, (rows, width))),
-            *(lengths[sentences], 3, memory.mask[sentences]),
+            *(normal(rows, 3 * size + seed % 2), normal(30, 6 * size)),
+            *((torch.randint(30, (rows, width)).numpy(), lengths[sentences].numpy()), 3),
         ),
         "cross_entropy": (logits, torch.randint(vocabulary, (rows,)), 0.1),
         "normalised": (logits,),
@@ -61,13 +61,15 @@ def arguments(name, dtype, seed, limits=(40, 70, 6, 20, 700)):
 def outcome(module, name, args):
     """The results, and any argument that the kernel is meant to change."""
     args = [arg.clone() if torch.is_tensor(arg) else arg for arg in args]
+    if name == "attend":
+        args[2] = module.places_to_attend(*args[2], args[1])
     result = getattr(module, name)(*args)
     if name == "dot_scores_backward":
         return [args[2]]
     if name == "cross_entropy":
         return [*result, args[0]]
     if name == "normalised":
-        return [result[0] - result[1]]
+        return [torch.as_tensor(result[0]) - torch.from_numpy(result[1])]
     return result if isinstance(result, tuple) else [result]
 
 
@@ -112,14 +114,13 @@ def test_results_do_not_depend_on_where_arrays_lie(name, monkeypatch):
         assert all(map(torch.equal, run_with(gap=0), run_with(gap=1000)))
 
 
-@DTYPES
 @pytest.mark.parametrize(("size", "count"), [(3, 3), (64, 6), (130, 100), (4001, 11)])
-def test_top_equals_torch_with_ties_and_bans(dtype, size, count):
+def test_top_equals_torch_with_ties_and_bans(size, count):
     torch.manual_seed(size)
-    logits = torch.randn(50, size).mul(4).round().to(dtype)
+    logits = torch.randn(50, size).mul(4).round()
     logits[torch.rand(50, size) < torch.linspace(0, 1, 50)[:, None]] = -torch.inf
-    values, columns = fused.top(logits, count)
-    assert torch.equal(values, portable.top(logits, count)[0])
+    values, columns = map(torch.from_numpy, fused.top(logits.numpy(), count))
+    assert np.array_equal(values, portable.top(logits, count)[0])
     for row, found, places in zip(logits, values, columns, strict=True):
         places, found = places[found.isfinite()], found[found.isfinite()]
         assert torch.equal(row[places].float(), found)

@@ -7,6 +7,7 @@ from fairseq.sequence_generator import SequenceGenerator
 from support import dictionary, gradients, random_batch
 from torch.testing import assert_close
 
+from fairseq_pivot.legs.fast.int8 import cpu_has_int8
 from fairseq_pivot.legs.fast.transformer import TransformerLeg
 from fairseq_pivot.legs.plain import PlainLeg
 from fairseq_pivot.legs.protocol import Pair, shifted
@@ -14,7 +15,7 @@ from fairseq_pivot.legs.registry import stock_architecture
 from fairseq_pivot.plugin.leg_model import LegModel
 from fairseq_pivot.search.beam import search
 from fairseq_pivot.search.options import SearchOptions
-from fairseq_pivot.vocabulary import PAD
+from fairseq_pivot.vocabulary import EOS, PAD
 
 SIZES = {"embed_dim": 8, "ffn_embed_dim": 12, "layers": 2, "attention_heads": 2}
 SMALL = {f"{part}_{name}": n for part in ("encoder", "decoder") for name, n in SIZES.items()}
@@ -115,6 +116,40 @@ def test_a_transformer_in_bfloat16_stays_near_float32():
     with torch.inference_mode():
         steps = [model.leg().start(source).step(np.arange(5), np.full(5, 2)) for model in models]
     assert_close(steps[0], steps[1].float(), atol=0.15, rtol=0.05)
+
+
+@pytest.mark.skipif(not cpu_has_int8(), reason="int8 needs AVX2")
+@pytest.mark.parametrize("name", OURS)
+def test_steps_in_int8_stay_near_fairseqs_in_any_batch(name):
+    """Rows are dropped and repeated at random, for long enough that the stores must grow."""
+    model, source = stock_model(name, "auto"), random_batch(9, 13, 3, 0)
+    rng, sentences, targets = np.random.default_rng(0), np.arange(9), np.full((9, 1), EOS)
+    with torch.inference_mode():
+        stepper, parents = model.leg().start(source), sentences
+        for _ in range(9):
+            logits = stepper.step(parents, targets[:, -1])
+            parents = np.sort(rng.integers(len(logits), size=16))
+            sentences = sentences[parents]
+            targets = np.column_stack([targets[parents], rng.integers(4, 13, size=16)])
+        logits = stepper.step(parents, targets[:, -1])
+        for row in (0, 7, 15):
+            sentence, target = source[sentences[row]], np.roll(targets[row], -1)
+            expected = stock_log_probs(model, sentence, torch.tensor(target))[0][-1]
+            assert (logits[row].log_softmax(0) - expected).norm() < 0.06 * expected.std() * 13**0.5
+            alone = model.leg().start(sentence[None, sentence != PAD])
+            for token in targets[row]:
+                logits_alone = alone.step(np.zeros(1, int), np.array([token]))
+            assert torch.equal(logits_alone[0], logits[row])
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_two_threads_search_as_one_does():
+    leg, source = stock_model("normalised first", "auto").leg(), random_batch(700, 13, 7, 0)
+    scores = []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        scores.append([best.score for (best,) in search(leg, source, SearchOptions(max_len_b=3))])
+    assert scores[0] == pytest.approx(scores[1], abs=1e-5)
 
 
 def test_an_adaptive_softmax_has_the_gradient_of_its_loss():

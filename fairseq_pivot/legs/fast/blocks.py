@@ -12,16 +12,13 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fairseq_pivot.legs.fast.inputs import drop
-from fairseq_pivot.legs.fast.precision import value_dtype
 from fairseq_pivot.legs.fast.products import Linear, concatenated, round_down_to_power_of_two
 from fairseq_pivot.legs.protocol import submodule_weights
 from fairseq_pivot.vocabulary import PAD
 
 Settings = Mapping[str, Any]
-# From a layer's number, its queries, and the new tokens' keys and values side by side.
-SelfAttention = Callable[[int, Tensor, Tensor], Tensor]
-# From a layer's number and its queries.
-SourceAttention = Callable[[int, Tensor], Tensor]
+# From a layer's number and each token's query. In self-attention, its key and its value follow.
+Attention = Callable[[int, Tensor], Tensor]
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "gelu": functional.gelu,
@@ -36,8 +33,21 @@ class Dropout(NamedTuple):
     activation: float = 0
 
 
+class Norm(NamedTuple):
+    weight: Tensor
+    bias: Tensor
+
+
+class Block(NamedTuple):
+    """What stands around an attention, or around the activation of a feed-forward network."""
+
+    norm: Norm | None
+    inward: Linear
+    outward: Linear
+
+
 class Stack:
-    """An encoder or a decoder. Activations are B×T×E; only products leave the weights' type."""
+    """An encoder or a decoder. Activations are B·T×E; only products leave the weights' type."""
 
     def __init__(
         self,
@@ -48,100 +58,97 @@ class Stack:
         dropout: Dropout,
     ) -> None:
         self._weights, self._dtype, self._dropout = submodule_weights(weights, name), dtype, dropout
-        self.layers = sum(key.endswith("fc1.weight") for key in self._weights)
         self.heads = settings[f"{name}_attention_heads"]
-        self._embedding = self._weights["embed_tokens.weight"]
-        self._pre_norm = settings[f"{name}_normalize_before"]
-        self._scale = 1 if settings["no_scale_embedding"] else math.sqrt(self._embedding.size(1))
-        self._activation = ACTIVATIONS[settings["activation_fn"]]
-        self._linears: dict[tuple[str, ...], Linear] = {}
-        # torch's attention on a CPU is up to 8 times slower in bfloat16 than in float32.
-        is_slow = self._embedding.is_cpu and dtype == torch.bfloat16
-        self.attention_dtype = torch.float32 if is_slow else value_dtype(dtype)
+        self.is_pre_norm = settings[f"{name}_normalize_before"]
+        self.activation = settings["activation_fn"]
+        self.embedding = self._weights["embed_tokens.weight"]
+        self.scale = 1 if settings["no_scale_embedding"] else math.sqrt(self.embedding.size(1))
+        self.embedding_norm = self._norm("layernorm_embedding")
+        self.final_norm = self._norm("layer_norm")
+
+        depth = sum(key.endswith("fc1.weight") for key in self._weights)
+        layers = [f"layers.{layer}" for layer in range(depth)]
+        self.self_attentions = [
+            self._attention_block(f"{layer}.self_attn", "q_proj", "k_proj", "v_proj")
+            for layer in layers
+        ]
+        self.feed_forwards = list(map(self._feed_forward_block, layers))
+        sources = [f"{layer}.encoder_attn" for layer in layers] if name == "decoder" else []
+        self.source_attentions = [self._attention_block(source, "q_proj") for source in sources]
+        # From the encoder's output to each layer's keys and values.
+        self.source_projections = [
+            self._linear(f"{source}.k_proj", f"{source}.v_proj") for source in sources
+        ]
 
     def __call__(
         self,
         tokens: Tensor,
         start: int,
-        self_attention: SelfAttention,
-        source_attention: SourceAttention | None = None,
+        self_attention: Attention,
+        source_attention: Attention | None = None,
     ) -> Tensor:
-        """The last layer's output, for tokens that have `start` others before them."""
+        """The last layer's output, for B×T tokens that have `start` others before them."""
         values = self._embed(tokens, start)
         with _without_cudnn_attention() if values.is_cuda else nullcontext():
-            for layer in range(self.layers):
-                values = self._attend_to_self(values, layer, self_attention)
+            for layer, feed_forward in enumerate(self.feed_forwards):
+                block = self.self_attentions[layer]
+                values = self._through(block, partial(self_attention, layer), values)
                 if source_attention:
-                    values = self._attend_to_source(values, layer, source_attention)
-                values = self._feed_forward(values, layer)
-        return self._norm(values, "layer_norm").to(value_dtype(self._dtype))
+                    block = self.source_attentions[layer]
+                    values = self._through(block, partial(source_attention, layer), values)
+                values = self._through(feed_forward, self._activate, values)
+        return _normalised(values, self.final_norm).to(self._dtype)
 
-    def project(self, inputs: Tensor, *names: str) -> Tensor:
-        """Several projections of one input are one product."""
-        if names not in self._linears:
-            weight = concatenated([self._weights[f"{name}.weight"] for name in names])
-            bias = concatenated([self._weights[f"{name}.bias"] for name in names])
-            self._linears[names] = Linear(weight, self._dtype, bias)
-        linear = self._linears[names]
-        return linear(inputs.flatten(0, 1).to(linear.dtype)).view(*inputs.shape[:2], -1)
-
-    def attend(self, queries: Tensor, memory: Tensor, **masking: Any) -> Tensor:
-        """Attention for whole sentences, on B×S×2E keys and values."""
-        queries, memory = queries.to(self.attention_dtype), memory.to(self.attention_dtype)
-        queries, keys, values = map(self.by_head, (queries, *memory.chunk(2, 2)))
-        mixed = functional.scaled_dot_product_attention(
-            queries, keys, values, dropout_p=self._dropout.attention, **masking
-        )
-        return mixed.transpose(1, 2).flatten(2)
-
-    def by_head(self, values: Tensor) -> Tensor:
-        """B×T×E → B×heads×T×(E / heads)"""
-        return values.unflatten(2, (self.heads, -1)).transpose(1, 2)
+    def positions(self, end: int, start: int = 0) -> Tensor:
+        """The vector of each position in this range."""
+        embedding, first, end = self.embedding, _FIRST_POSITION + start, _FIRST_POSITION + end
+        if (learned := self._weights.get("embed_positions.weight")) is not None:
+            places = torch.arange(first, end, device=learned.device).clamp_(max=len(learned) - 1)
+            return functional.embedding(places, learned)
+        rows = 2 * round_down_to_power_of_two(end)  # so that few tables are made
+        return _sinusoids(rows, embedding.size(1), embedding.dtype, embedding.device)[first:end]
 
     def _embed(self, tokens: Tensor, start: int) -> Tensor:
-        embedding, first = self._embedding, _FIRST_POSITION + start
-        end = first + tokens.size(1)
-        if (learned := self._weights.get("embed_positions.weight")) is not None:
-            places = torch.arange(first, end, device=tokens.device).clamp_(max=len(learned) - 1)
-            positions = functional.embedding(places, learned)
-        else:
-            rows = 2 * round_down_to_power_of_two(end)  # so that few tables are made
-            table = _sinusoids(rows, embedding.size(1), embedding.dtype, embedding.device)
-            positions = table[first:end]
-        values = positions.add(functional.embedding(tokens, embedding), alpha=self._scale)
-        return drop(self._norm(values, "layernorm_embedding"), self._dropout.residual)
+        positions = self.positions(start + tokens.size(1), start)
+        values = positions.add(functional.embedding(tokens, self.embedding), alpha=self.scale)
+        return drop(_normalised(values.flatten(0, 1), self.embedding_norm), self._dropout.residual)
 
-    def _attend_to_self(self, values: Tensor, layer: int, attention: SelfAttention) -> Tensor:
-        block, size = f"layers.{layer}.self_attn", values.size(2)
-        names = f"{block}.q_proj", f"{block}.k_proj", f"{block}.v_proj"
-        projected = self.project(self._block_input(values, block), *names)
-        queries, keys_and_values = projected.split_with_sizes([size, 2 * size], 2)
-        change = self.project(attention(layer, queries, keys_and_values), f"{block}.out_proj")
-        return self._block_output(values, change, block)
-
-    def _attend_to_source(self, values: Tensor, layer: int, attention: SourceAttention) -> Tensor:
-        block = f"layers.{layer}.encoder_attn"
-        queries = self.project(self._block_input(values, block), f"{block}.q_proj")
-        change = self.project(attention(layer, queries), f"{block}.out_proj")
-        return self._block_output(values, change, block)
-
-    def _feed_forward(self, values: Tensor, layer: int) -> Tensor:
-        block = f"layers.{layer}.final"
-        hidden = self.project(self._block_input(values, block), f"layers.{layer}.fc1")
-        hidden = drop(self._activation(hidden), self._dropout.activation)
-        return self._block_output(values, self.project(hidden, f"layers.{layer}.fc2"), block)
-
-    def _norm(self, values: Tensor, name: str) -> Tensor:
-        if (weight := self._weights.get(f"{name}.weight")) is None:
-            return values
-        return torch.layer_norm(values, weight.shape, weight, self._weights[f"{name}.bias"])
-
-    def _block_input(self, values: Tensor, block: str) -> Tensor:
-        return self._norm(values, f"{block}_layer_norm") if self._pre_norm else values
-
-    def _block_output(self, values: Tensor, change: Tensor, block: str) -> Tensor:
+    def _through(self, block: Block, middle: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+        inputs = _normalised(values, block.norm) if self.is_pre_norm else values
+        change = block.outward(middle(block.inward(inputs.to(self._dtype))).to(self._dtype))
         values = values + drop(change, self._dropout.residual).to(values.dtype)
-        return values if self._pre_norm else self._norm(values, f"{block}_layer_norm")
+        return values if self.is_pre_norm else _normalised(values, block.norm)
+
+    def _activate(self, hidden: Tensor) -> Tensor:
+        return drop(ACTIVATIONS[self.activation](hidden), self._dropout.activation)
+
+    def _attention_block(self, name: str, *projections: str) -> Block:
+        return Block(
+            norm=self._norm(f"{name}_layer_norm"),
+            inward=self._linear(*(f"{name}.{projection}" for projection in projections)),
+            outward=self._linear(f"{name}.out_proj"),
+        )
+
+    def _feed_forward_block(self, layer: str) -> Block:
+        return Block(
+            norm=self._norm(f"{layer}.final_layer_norm"),
+            inward=self._linear(f"{layer}.fc1"),
+            outward=self._linear(f"{layer}.fc2"),
+        )
+
+    def _linear(self, *names: str) -> Linear:
+        """Several projections of one input are one product."""
+        weight = concatenated([self._weights[f"{name}.weight"] for name in names])
+        bias = concatenated([self._weights[f"{name}.bias"] for name in names])
+        return Linear(weight, self._dtype, bias)
+
+    def _norm(self, name: str) -> Norm | None:
+        weight = self._weights.get(f"{name}.weight")
+        return None if weight is None else Norm(weight, self._weights[f"{name}.bias"])
+
+
+def _normalised(values: Tensor, norm: Norm | None) -> Tensor:
+    return torch.layer_norm(values, norm.weight.shape, *norm) if norm else values
 
 
 def _without_cudnn_attention() -> AbstractContextManager[object]:

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.legs.fast.support import cpu_has_bfloat16, cpu_has_int8
+from fairseq_pivot.legs.fast.int8 import cpu_has_int8
+from fairseq_pivot.legs.fast.support import cpu_has_bfloat16
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 

@@ -65,19 +65,6 @@ def cpu_has_bfloat16() -> bool:
 
 
 @cache
-def cpu_has_int8() -> bool:
-    """Without VNNI and oneDNN, torch multiplies integers in a plain loop."""
-
-    def multiplies() -> bool:
-        if not (torch.cpu._is_vnni_supported() and torch.backends.mkldnn.is_available()):
-            return False
-        product = torch._int_mm(_ones(torch.int8), _ones(torch.int8))
-        return torch.equal(product, 2 * _ones(torch.int32))
-
-    return _is_x86() and _works(multiplies)
-
-
-@cache
 def has_fused_cell(device: torch.device) -> bool:
     """Whether the device has the kernels behind `nn.LSTMCell`: one launch each way."""
 

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 
-def upload(array: np.ndarray, device: torch.device) -> Tensor:
+def upload(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """The array on the device, without a wait. CUDA has read it by the time this returns."""
-    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+    return torch.as_tensor(array).to(device, non_blocking=device.type == "cuda")
 
 
 def download(*tensors: Tensor) -> list[np.ndarray]:

@@ -4,21 +4,23 @@ import math
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fairseq_pivot.legs.fast import output
 from fairseq_pivot.legs.fast.blocks import ACTIVATIONS, Dropout, Settings, Stack
+from fairseq_pivot.legs.fast.int8_transformer import Int8Transformer
 from fairseq_pivot.legs.fast.kernels import kernels_for
-from fairseq_pivot.legs.fast.kernels.memory import padding_mask
 from fairseq_pivot.legs.fast.packing import Packing
-from fairseq_pivot.legs.fast.precision import product_dtype, search_dtype
+from fairseq_pivot.legs.fast.places import Places
+from fairseq_pivot.legs.fast.precision import product_dtype, search_dtype, value_dtype
 from fairseq_pivot.legs.fast.products import Linear
 from fairseq_pivot.legs.fast.transfers import upload
-from fairseq_pivot.legs.protocol import Loss, Pair, Scores, shifted
+from fairseq_pivot.legs.protocol import Loss, Pair, Scores, Searchable, Stepper, shifted
 from fairseq_pivot.vocabulary import PAD
 
 # Flags that change what fairseq computes in ways that our layers do not follow.
@@ -72,46 +74,72 @@ class _Network:
     def __init__(
         self, settings: Settings, weights: Mapping[str, Tensor], dtype: torch.dtype, rates: Dropout
     ) -> None:
-        self._encoder = Stack("encoder", weights, settings, dtype, rates)
+        self.encoder = Stack("encoder", weights, settings, dtype, rates)
         self.decoder = Stack("decoder", weights, settings, dtype, rates)
         self.vocabulary = Linear(weights["decoder.output_projection.weight"], dtype)
+        self._attention_dropout = rates.attention
+        # torch's attention on a CPU is up to 8 times slower in bfloat16 than in float32.
+        is_slow = self.vocabulary.weight.is_cpu and dtype == torch.bfloat16
+        self._attention_dtype = torch.float32 if is_slow else dtype
+
+    def start(self, source: Tensor) -> "_Stepper":
+        return _Stepper(self, source)
 
     def encode(self, source: Tensor) -> _Source:
-        encoder, decoder = self._encoder, self.decoder
-        mask = torch.zeros_like(source, dtype=encoder.attention_dtype)
+        mask = torch.zeros_like(source, dtype=self._attention_dtype)
         mask = mask.masked_fill_(source == PAD, -torch.inf)[:, None, None]
 
-        def self_attention(layer: int, queries: Tensor, memory: Tensor) -> Tensor:
-            return encoder.attend(queries, memory, attn_mask=mask)
+        def self_attention(layer: int, projected: Tensor) -> Tensor:
+            by_head = _by_head(projected, source, self.encoder.heads, parts=3)
+            return self._attend(*by_head, attn_mask=mask)
 
-        states = encoder(source, 0, self_attention)
-        blocks = [f"layers.{layer}.encoder_attn" for layer in range(decoder.layers)]
-        memories = [
-            decoder.project(states, f"{block}.k_proj", f"{block}.v_proj") for block in blocks
-        ]
-        return _Source(memories, mask)
+        states, projections = (
+            self.encoder(source, 0, self_attention),
+            self.decoder.source_projections,
+        )
+        return _Source(
+            [project(states).unflatten(0, source.shape) for project in projections], mask
+        )
 
     def decode(self, target: Tensor, source: _Source) -> tuple[Tensor, Tensor]:
         """The B×T×E features, and the last layer's queries of the source."""
-        decoder, source_queries = self.decoder, []
+        heads, source_queries = self.decoder.heads, []
 
-        def self_attention(layer: int, queries: Tensor, memory: Tensor) -> Tensor:
-            return decoder.attend(queries, memory, is_causal=True)
+        def self_attention(layer: int, projected: Tensor) -> Tensor:
+            return self._attend(*_by_head(projected, target, heads, parts=3), is_causal=True)
 
-        def source_attention(layer: int, queries: Tensor) -> Tensor:
-            source_queries.append(queries)
-            return decoder.attend(queries, source.memories[layer], attn_mask=source.mask)
+        def source_attention(layer: int, projected: Tensor) -> Tensor:
+            memory = source.memories[layer]
+            source_queries.extend(_by_head(projected, target, heads, parts=1))
+            keys, values = _by_head(memory, memory, heads, parts=2)
+            return self._attend(source_queries[-1], keys, values, attn_mask=source.mask)
 
-        features = decoder(shifted(target), 0, self_attention, source_attention)
-        return features, source_queries[-1]
+        features = self.decoder(shifted(target), 0, self_attention, source_attention)
+        return features.unflatten(0, target.shape), source_queries[-1]
 
     @torch.no_grad()
     def attention(self, queries: Tensor, source: _Source) -> Tensor:
         """B×T×S, as fairseq reports it: the last layer's, averaged over its heads."""
-        keys, _ = source.memories[-1].chunk(2, 2)
-        queries, keys = self.decoder.by_head(queries).float(), self.decoder.by_head(keys).float()
-        scores = queries @ keys.mT / math.sqrt(keys.size(3))
+        memory = source.memories[-1]
+        keys, _ = _by_head(memory, memory, self.decoder.heads, parts=2)
+        scores = queries.float() @ keys.float().mT / math.sqrt(keys.size(3))
         return scores.add_(source.mask).softmax(3).mean(1)
+
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, **masking: Any) -> Tensor:
+        """Attention for whole sentences, with a row for each query as its result."""
+        dtype, rate = self._attention_dtype, self._attention_dropout
+        mixed = functional.scaled_dot_product_attention(
+            queries.to(dtype), keys.to(dtype), values.to(dtype), dropout_p=rate, **masking
+        )
+        return mixed.transpose(1, 2).reshape(-1, mixed.shape[1] * mixed.shape[3])
+
+
+def _by_head(values: Tensor, batch: Tensor, heads: int, *, parts: int) -> list[Tensor]:
+    """The parts that lie side by side for each of a batch's tokens, each B×heads×T×(E / heads)."""
+    by_token = values.view(*batch.shape[:2], parts * heads, -1)
+    if parts == 1:  # chunking would cost the backward pass a copy
+        return [by_token.transpose(1, 2)]
+    return [part.transpose(1, 2) for part in by_token.chunk(parts, 2)]
 
 
 class TransformerLeg:
@@ -126,22 +154,30 @@ class TransformerLeg:
             attention=settings["attention_dropout"],
             activation=settings["activation_dropout"] or settings.get("relu_dropout") or 0,
         )
-        dtype = product_dtype(precision, self.target_embedding)
-        self._network = _Network(settings, weights, dtype, rates if training else Dropout())
+        self._dropout = rates if training else Dropout()
+        self._dtype = product_dtype(precision, self.target_embedding)
 
     @cached_property
-    def _for_search(self) -> _Network:
+    @torch.enable_grad()  # whoever asks first, later losses need the gradient
+    def _for_scoring(self) -> _Network:
+        return _Network(self._settings, self._weights, self._dtype, self._dropout)
+
+    @cached_property
+    def _for_search(self) -> Searchable:
         dtype = search_dtype(self._precision, self.target_embedding)
-        return _Network(self._settings, self._weights, dtype, Dropout())
+        network = _Network(self._settings, self._weights, value_dtype(dtype), Dropout())
+        if dtype == torch.int8:
+            return Int8Transformer(network.encoder, network.decoder, network.vocabulary.weight)
+        return network
 
     def loss(self, pair: Pair, label_smoothing: float) -> Loss:
-        network, packing = self._network, Packing.of(pair.target)
+        network, packing = self._for_scoring, Packing.of(pair.target)
         features, _ = network.decode(pair.target, network.encode(pair.source))
         features, targets = packing.pack(features), packing.pack(pair.target)
         return output.summed_loss(features, network.vocabulary, targets, label_smoothing)
 
     def score(self, source: Tensor, target: Tensor, sources: Tensor | None = None) -> Scores:
-        network, packing = self._network, Packing.of(target)
+        network, packing = self._for_scoring, Packing.of(target)
         encoded = network.encode(source)
         if sources is not None:
             encoded = encoded.select(sources)
@@ -151,62 +187,42 @@ class TransformerLeg:
         )
         return Scores(packing.pad(log_probs), network.attention(queries, encoded))
 
-    def start(self, source: Tensor) -> "_Stepper":
-        return _Stepper(self._for_search, source)
+    def start(self, source: Tensor) -> Stepper:
+        return self._for_search.start(source)
 
 
 class _Stepper:
-    """Keys and values stay where they were written, as rows of one store for each layer.
-
-    Each hypothesis has a list of its places there, and only those lists are reordered.
-    """
-
     def __init__(self, network: _Network, source: Tensor) -> None:
         self._network = network
+        is_padding = source.cpu().numpy() == PAD
+        first_places = np.arange(0, is_padding.size, is_padding.shape[1])
+        tokens_before_padding = is_padding.argsort(axis=1, kind="stable")
+        self._places = Places(first_places[:, None] + tokens_before_padding, (~is_padding).sum(1))
         self._source_stores = [memory.flatten(0, 1) for memory in network.encode(source).memories]
-        is_padding = source == PAD
-        first_places = torch.arange(0, source.numel(), source.size(1), device=source.device)
-        tokens_before_padding = is_padding.byte().argsort(dim=1, stable=True)
-        self._source_places = first_places[:, None] + tokens_before_padding
-        self._source_lengths = (~is_padding).sum(1)
-        dtype = network.decoder.attention_dtype
-        self._source_mask = padding_mask(self._source_lengths, source.size(1), dtype)
-
-        self._target_stores = [torch.empty_like(store) for store in self._source_stores]
-        self._target_places = source.new_empty((len(source), 0))
-        self._used_places = 0
+        self._target_stores = [store[:0] for store in self._source_stores]
 
     def step(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
-        first, end = self._used_places, self._used_places + len(tokens)
-        indices = np.stack([parents, tokens, np.arange(first, end)])
-        rows, token_ids, new_places = upload(indices, self._target_places.device).unbind()
-        position = self._target_places.size(1)
-        self._follow(rows, new_places)
-        decoder = self._network.decoder
+        decoder, places, like = self._network.decoder, self._places, self._source_stores[0]
+        places.follow(parents)
+        if places.end > len(self._target_stores[0]):
+            self._target_stores = list(map(self._grown, self._target_stores))
+        kernels, length = kernels_for(like), places.target.shape[1]
+        target = kernels.places_to_attend(places.target, places.target_lengths, like)
+        source = kernels.places_to_attend(places.source, places.source_lengths, like)
 
-        def self_attention(layer: int, queries: Tensor, memory: Tensor) -> Tensor:
+        def self_attention(layer: int, projected: Tensor) -> Tensor:
             store = self._target_stores[layer]
-            store[first:end] = memory[:, 0]
-            attend = kernels_for(queries).attend
-            return attend(queries[:, 0], store, self._target_places, None, decoder.heads)[:, None]
+            store[places.first : places.end] = projected[:, -store.size(1) :]
+            return kernels.attend(projected, store, target, decoder.heads)
 
         def source_attention(layer: int, queries: Tensor) -> Tensor:
-            source = self._source_stores[layer], self._source_places, self._source_lengths
-            attend = kernels_for(queries).attend
-            return attend(queries[:, 0], *source, decoder.heads, self._source_mask)[:, None]
+            return kernels.attend(queries, self._source_stores[layer], source, decoder.heads)
 
-        features = decoder(token_ids[:, None], position, self_attention, source_attention)
-        return self._network.vocabulary.forward(features[:, 0])
+        token_ids = upload(tokens[:, None], like.device)
+        features = decoder(token_ids, length - 1, self_attention, source_attention)
+        return self._network.vocabulary.forward(features)
 
-    def _follow(self, parents: Tensor, new_places: Tensor) -> None:
-        """Give each row its parent's places, and a new one."""
-        self._source_places = self._source_places.index_select(0, parents)
-        self._source_lengths = self._source_lengths.index_select(0, parents)
-        self._source_mask = self._source_mask.index_select(0, parents)
-        inherited = self._target_places.index_select(0, parents)
-        self._target_places = torch.cat([inherited, new_places[:, None]], 1)
-        self._used_places += len(new_places)
-        while self._used_places > len(self._target_stores[0]):
-            self._target_stores = [
-                torch.cat([store, torch.empty_like(store)]) for store in self._target_stores
-            ]
+    def _grown(self, store: Tensor) -> Tensor:
+        grown = store.new_empty((self._places.room_wanted, store.size(1)))
+        grown[: len(store)] = store
+        return grown

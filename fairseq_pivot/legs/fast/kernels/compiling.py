@@ -1,7 +1,7 @@
 """How the Numba loops are compiled.
 
-Numba's cache notices edits only in a loop's own file. After one here or in `scalars`, delete
-`__pycache__` in this folder.
+Numba's cache notices edits only in a loop's own file. After one here, or in a file of its helpers
+such as `scalars`, delete `__pycache__` in this folder.
 """
 
 from collections.abc import Callable
@@ -32,19 +32,29 @@ def loop(function: Callable[..., None]) -> Callable[..., None]:
     return _compiled(function, parallel=True)
 
 
+def sequential(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, for the calling thread alone. Call it directly."""
+    return _compiled(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For loops to call. Unlike an `inline` function, it is compiled once for all of its calls."""
+    return _compiled(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
 @cache
 def serial(parallel_loop: Any) -> Callable[..., None]:
     """The same loop for one thread. Numba's cache tells the two apart only by their names."""
     function = parallel_loop.py_func
     twin = FunctionType(function.__code__, function.__globals__, function.__name__)
     twin.__qualname__ = f"{function.__qualname__}_serial"
-    return _compiled(twin, parallel=False)
+    return _compiled(twin)
 
 
-def _compiled(function: Callable[..., None], *, parallel: bool) -> Callable[..., None]:
+def _compiled(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
     compiled = njit(
         function,
-        parallel=parallel,
+        **options,
         nogil=True,
         fastmath=_FAST_MATH,
         error_model="numpy",

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_pivot.legs.fast.kernels import loops, threads, vocabulary_loops
+from fairseq_pivot.legs.fast.kernels import attention_loop, loops, threads, vocabulary_loops
 from fairseq_pivot.legs.fast.kernels.memory import Memory
 
 
@@ -101,17 +101,17 @@ def read_backward(d_shortcut: Tensor, weights: Tensor, memory: Memory) -> Tensor
     return d_scores
 
 
+def places_to_attend(
+    rows: np.ndarray, lengths: np.ndarray, like: Tensor
+) -> tuple[np.ndarray, np.ndarray]:
+    return rows, lengths
+
+
 def attend(
-    queries: Tensor,
-    store: Tensor,
-    places: Tensor,
-    lengths: Tensor | None,
-    heads: int,
-    mask: Tensor | None = None,
+    queries: Tensor, store: Tensor, places: tuple[np.ndarray, np.ndarray], heads: int
 ) -> Tensor:
-    counts = np.full(places.shape[0], places.shape[1]) if lengths is None else lengths
-    output = queries.new_empty(queries.shape)
-    _run(loops.attend, queries.contiguous(), store, places, counts, heads, output)
+    output = queries.new_empty((queries.shape[0], store.shape[1] // 2))
+    _run(attention_loop.attend, queries.contiguous(), store, *places, heads, output)
     return output
 
 
@@ -132,15 +132,18 @@ def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Te
     return loss, nll
 
 
-def normalised(logits: Tensor) -> tuple[Tensor, Tensor]:
+def normalised(logits: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """The logits stay as they are, since only a few of each row will be wanted."""
-    log_normalisers = _floats(logits.shape[0])
-    _run(vocabulary_loops.log_normalisers, logits, log_normalisers)
-    return logits, log_normalisers[:, None]
+    scores = np.ascontiguousarray(
+        (logits if logits.dtype is torch.float32 else logits.float()).numpy()
+    )
+    log_normalisers = np.empty((len(scores), 1), np.float32)
+    threads.run(vocabulary_loops.log_normalisers, scores, log_normalisers)
+    return scores, log_normalisers
 
 
-def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    shape = scores.shape[0], count
-    values, columns = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64)
-    _run(vocabulary_loops.top, scores, values, columns)
-    return torch.from_numpy(values), torch.from_numpy(columns)
+def top(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    shape = len(scores), count
+    values, columns = np.empty(shape, np.float32), np.empty(shape, np.int64)
+    threads.run(vocabulary_loops.top, scores, values, columns)
+    return values, columns

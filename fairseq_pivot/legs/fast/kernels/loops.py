@@ -8,7 +8,6 @@ from fairseq_pivot.legs.fast.kernels.compiling import inline, loop
 from fairseq_pivot.legs.fast.kernels.scalars import (
     F,
     exp,
-    larger,
     maximum,
     narrow,
     sigmoid,
@@ -155,31 +154,6 @@ def read_backward(
 
 
 @loop
-def attend(
-    queries: Array, store: Array, places: Array, lengths: Array, heads: int, out: Array
-) -> None:
-    width = out.shape[1]
-    size = width // heads
-    for r in prange(len(out)):
-        length = lengths[r]
-        scores, total = np.empty(length, F), np.zeros(width, F)
-        for start in range(0, width, size):
-            query, mixed = queries[r, start : start + size], total[start : start + size]
-            for s in range(length):
-                key, score = store[places[r, s], start:], F(0)
-                for j in range(size):
-                    score += widen(query[j]) * widen(key[j])
-                scores[s] = score / np.sqrt(F(size))
-            _softmax(scores)
-            for s in range(length):
-                value, weight = store[places[r, s], width + start :], scores[s]
-                for j in range(size):
-                    mixed[j] += weight * widen(value[j])
-        for j in range(width):
-            out[r, j] = narrow(total[j], out)
-
-
-@loop
 def noise(seed: int, rate: float, out: Array) -> None:
     """Hashes each position with the seed, so the mask does not depend on the threads."""
     U = np.uint32  # around every result, or Numba would widen it to 64 bits
@@ -192,26 +166,3 @@ def noise(seed: int, rate: float, out: Array) -> None:
             bits = U(U(bits ^ U(bits >> U(16))) * U(0x85EBCA6B))
             bits = U(U(bits ^ U(bits >> U(13))) * U(0xC2B2AE35))
             out[r, j] = narrow(scale if bits >= threshold else F(0), out)
-
-
-@loop
-def to_integers(matrix: Array, rounded: Array, scales: Array) -> None:
-    """Each row in int8, and the scale that undoes this."""
-    for r in prange(len(matrix)):
-        row, largest, total = matrix[r], F(1e-30), F(0)
-        for j in range(len(row)):
-            largest = larger(largest, abs(row[j]))
-            total += row[j]
-        scales[r] = F(np.nan) if np.isnan(total) else largest / F(127)
-        factor = F(127) / largest
-        for j in range(len(row)):
-            rounded[r, j] = np.int32(np.rint(row[j] * factor))
-
-
-@loop
-def from_integers(sums: Array, row_scales: Array, column_scales: Array, bias: Array) -> None:
-    """Overwrite int32 sums with the bits of their values in float32."""
-    for r in prange(len(sums)):
-        row, scale = sums[r], row_scales[r]
-        for j in range(len(row)):
-            row[j] = F(F(row[j]) * scale * column_scales[j] + bias[j]).view(np.int32)

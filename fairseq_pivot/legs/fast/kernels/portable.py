@@ -1,15 +1,17 @@
-"""The kernels in torch's own operators. None waits for the device.
+"""The kernels in torch's own operators. Only `top` waits for the device.
 
 Only `dropout` is seen by autograd. A name that begins with `d_` is the gradient of the loss with
 respect to the rest of the name.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fairseq_pivot.legs.fast.kernels.memory import Memory, pick
+from fairseq_pivot.legs.fast.kernels.memory import Memory, padding_mask, pick
 from fairseq_pivot.legs.fast.support import has_fused_cell
+from fairseq_pivot.legs.fast.transfers import download, upload
 
 aten = torch.ops.aten
 
@@ -98,22 +100,27 @@ def read_backward(d_shortcut: Tensor, weights: Tensor, memory: Memory) -> Tensor
     return aten._softmax_backward_data.default(d_weights, weights, 1, weights.dtype)
 
 
-def attend(
-    queries: Tensor,
-    store: Tensor,
-    places: Tensor,
-    lengths: Tensor | None,
-    heads: int,
-    mask: Tensor | None = None,
-) -> Tensor:
-    """A Transformer's attention for R×E queries, each on its row of the R×L `places`.
+def places_to_attend(
+    rows: np.ndarray, lengths: np.ndarray, like: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    """What tells `attend` that query r reads the first `lengths[r]` of `rows[r]` in its store."""
+    mask = None
+    if lengths.min() < rows.shape[1]:
+        on_host = padding_mask(torch.from_numpy(lengths), rows.shape[1], like.dtype)
+        mask = upload(on_host, like.device)[:, None, None]
+    return upload(rows, like.device), mask
 
-    Those are rows of `store`, which hold a key and then a value. Where only a row's first places
-    count, give both their `lengths` and the `padding_mask` of those.
+
+def attend(
+    queries: Tensor, store: Tensor, places: tuple[Tensor, Tensor | None], heads: int
+) -> Tensor:
+    """A Transformer's attention for the queries in the first E columns of R rows.
+
+    Each row of `store` holds a key and then a value.
     """
-    keys, values = store[places].unflatten(2, (2, heads, -1)).permute(2, 0, 3, 1, 4)
-    by_head = queries.unflatten(1, (heads, 1, -1))
-    mask = None if mask is None else mask[:, None, None]
+    rows, mask = places
+    keys, values = store[rows].unflatten(2, (2, heads, -1)).permute(2, 0, 3, 1, 4)
+    by_head = queries[:, : store.size(1) // 2].unflatten(1, (heads, 1, -1))
     return functional.scaled_dot_product_attention(by_head, keys, values, mask).flatten(1)
 
 
@@ -142,12 +149,14 @@ def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Te
     return loss, nll[:, 0]
 
 
-def normalised(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """R×V scores, and what must be taken from them to give log-probabilities, on the host."""
-    return logits.log_softmax(1, dtype=at_least_float32(logits.dtype)), torch.zeros(())
+def normalised(logits: Tensor) -> tuple[Tensor, np.ndarray]:
+    """R×V scores, and what must be taken from them to give log-probabilities, on the host.
+
+    On a CPU the scores are an array instead, which is quicker to edit.
+    """
+    return logits.log_softmax(1, dtype=at_least_float32(logits.dtype)), np.zeros((), np.float32)
 
 
-def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Each row's `count` largest scores, best first, and their columns."""
-    values, columns = scores.topk(count)
-    return values.to(at_least_float32(scores.dtype)), columns
+def top(scores: Tensor, count: int) -> list[np.ndarray]:
+    """Each row's `count` largest scores, best first, and their columns, on the host."""
+    return download(*scores.topk(count))

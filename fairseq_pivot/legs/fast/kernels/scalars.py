@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 from fairseq_pivot.legs.fast.kernels.compiling import inline
 
 F = np.float32  # around every constant, or Numba would compute in float64
+Index = np.uint64  # around a computed index, or Numba would check it for a minus sign
 _LOG2_E = 1.4426950408889634
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 Intrinsic = tuple[Any, Callable[..., Any]]

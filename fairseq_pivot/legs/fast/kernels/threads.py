@@ -44,8 +44,9 @@ def _keep_to_one_thread() -> None:
 os.register_at_fork(after_in_child=_keep_to_one_thread)
 
 
-def run(loop: Callable[..., None], *arguments: object) -> None:
-    if _is_forked.is_set():
+def run(loop: Callable[..., None], *arguments: object, is_small: bool = False) -> None:
+    """Starting a team, even of one thread, takes 2 µs: longer than a small loop does."""
+    if is_small or torch.get_num_threads() == 1 or _is_forked.is_set():
         serial(loop)(*arguments)
         return
     _match_torch()

@@ -7,14 +7,13 @@ from numpy import ndarray as Array
 from fairseq_pivot.legs.fast.kernels.compiling import inline, loop
 from fairseq_pivot.legs.fast.kernels.scalars import (
     F,
+    Index,
     exp,
-    larger,
     maximum,
     narrow,
     widen,
 )
-
-_LANES = 64
+from fairseq_pivot.legs.fast.kernels.stretches import STRETCH, largest
 
 
 @loop
@@ -44,37 +43,32 @@ def log_normalisers(logits: Array, out: Array) -> None:
         best, total = maximum(row), F(0)
         for j in range(len(row)):
             total += exp(widen(row[j]) - best)
-        out[r] = best + np.log(total)
+        out[r, 0] = best + np.log(total)
 
 
 @inline
-def _insert(value: F, column: int, values: Array, columns: Array) -> None:
-    """Put an entry in a descending list, if it beats the last one."""
-    place = len(values) - 1
-    if value > values[place]:
-        while place > 0 and value > values[place - 1]:
-            values[place], columns[place] = values[place - 1], columns[place - 1]
-            place -= 1
-        values[place], columns[place] = value, column
+def _insert(value: F, column: int, r: int, values: Array, columns: Array) -> None:
+    """Put an entry in row r's descending list, in place of the last one."""
+    place = values.shape[1] - 1
+    while place > 0 and value > values[r, place - 1]:
+        values[r, place], columns[r, place] = values[r, place - 1], columns[r, place - 1]
+        place -= 1
+    values[r, place], columns[r, place] = value, column
 
 
 @loop
 def top(logits: Array, values: Array, columns: Array) -> None:
-    """Deals a row's columns into lanes, like cards, and finds each lane's maximum in one pass.
-
-    The row's n best entries lie in the n lanes with the best maxima, so only those are searched.
-    """
-    size, count = logits.shape[1], values.shape[1]
+    """Most stretches of a row have nothing that beats the entries so far, and are passed over."""
+    size = logits.shape[1]
     for r in prange(len(logits)):
-        row, maxima = logits[r], np.full(_LANES, -np.inf, F)
-        for start in range(0, size, _LANES):
-            block = row[start : start + _LANES]
-            for lane in range(len(block)):
-                maxima[lane] = larger(maxima[lane], widen(block[lane]))
-        best_maxima, lanes = np.full(count, -np.inf, F), np.full(count, size)
-        for lane in range(_LANES):
-            _insert(maxima[lane], lane, best_maxima, lanes)
-        for lane in lanes:
-            for column in range(lane, size, _LANES):
-                if widen(row[column]) >= best_maxima[-1]:
-                    _insert(widen(row[column]), column, values[r], columns[r])
+        to_beat = F(-np.inf)
+        for column in range(values.shape[1]):
+            values[r, column], columns[r, column] = to_beat, 0
+        for start in range(0, size, STRETCH):
+            if start + STRETCH <= size and largest(logits, np.int64(r) * size + start) <= to_beat:
+                continue
+            for column in range(start, min(start + STRETCH, size)):
+                value = widen(logits[r, Index(column)])
+                if value > to_beat:
+                    _insert(value, column, r, values, columns)
+                    to_beat = values[r, -1]
