@@ -11,6 +11,7 @@ from fairseq_pivot.formats.checkpoint import STAMP_NAMES
 from fairseq_pivot.formats.model_folder import WORD_COUNTS, StoredModel, joined, read_model
 from fairseq_pivot.formats.prepared_data import (
     COPYING_SPLIT,
+    CORPUS_ENDINGS,
     PREPARED_DATA,
     corpus_folder,
     read_unchecked,
@@ -78,11 +79,16 @@ def _with_facts_of_data(
 ) -> StoredModel:
     first, last = checkpoints[0], checkpoints[-1]
     data = legs[0].source.dictionary.parent
+    if data.name == legs[0].direction and PREPARED_DATA.is_in(data.parent):
+        data = data.parent  # the corpus has vocabularies of its own, in a subfolder
     if not PREPARED_DATA.is_in(data):
         return StoredModel([legs], longest=_LONGEST_BY_DEFAULT, words=None, copies=False)
-    manifest = PREPARED_DATA.read(data, unchecked=(".bin", ".idx"))
+    manifest = PREPARED_DATA.read(data, unchecked=CORPUS_ENDINGS)
     longest = max(_LONGEST_AT_LEAST, manifest.long_sentence)
-    data_teaches_copying = any(name.startswith(COPYING_SPLIT) for name in manifest.files)
+    has_only_synthetic_pairs = not manifest.train  # which always come with that split
+    data_teaches_copying = has_only_synthetic_pairs or any(
+        Path(name).name.startswith(COPYING_SPLIT) for name in manifest.files
+    )
     if manifest.like:  # the legs were trained before this folder was made
         longest, data_teaches_copying = max(longest, manifest.like.longest), manifest.like.copies
     elif first.task_flags.get("freeze_leg") or last.task_flags.get("freeze_leg"):

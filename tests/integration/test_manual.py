@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, SIZES, fairseq, lines_of, succeeds, write_lines
+from tiny_published import build, learn_subwords
 
-PAGES_IN_ORDER = "README.md", "docs/tutorial.md", "docs/plugin.md", "docs/direct-models.md"
+PAGES_IN_ORDER = "README.md", "docs/tutorial.md", "docs/one-corpus.md", "docs/plugin.md"
+PAGES_IN_ORDER += ("docs/direct-models.md",)
 SETTING_UP = "make", "source", "pip"  # these install the package, which the tests have already
 OUTPUT_FLAGS = "--out", "--output", "--report", "--save-dir"
 SHORT_RUN = *SIZES, "--max-tokens", 400, "--max-update", 30
@@ -65,18 +67,25 @@ def readers_folder(text, tmp_path, monkeypatch, in_process):
         for path in text.glob(f"{name.replace('de', 'es')}.*"):
             language = path.suffix.replace("es", "de")
             write_lines(tmp_path / f"{name}{language}", lines_of(path)[:count])
+    # A folder of this name stands in for the published model.
+    (tmp_path / "google-t5").mkdir()
+    subwords = learn_subwords(lines_of(text / "train.en-fr.fr")[:200], tmp_path / "t5.model", 90)
+    build("t5", [subwords], tmp_path / "google-t5/t5-small")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
 def test_the_documented_commands_run_one_after_another(readers_folder):
+    typed = []
     for page in PAGES_IN_ORDER:
         markdown = (ROOT / page).read_text("utf-8")
         commands = shell_commands(markdown)
         assert commands, f"{page} has no commands"
         for words in commands:
             print(f"{page}: {shlex.join(words)}")  # so that a failure shows which one it was
-            type_command(words)
+            if words not in typed:  # the README repeats some of the guide
+                type_command(words)
+                typed.append(words)
         for program in code_blocks(markdown, "python"):
             exec(program, {})
     assert len(lines_of("tutorial/test.fr")) == LINES_IN_CORPUS["test"]
