@@ -1,6 +1,7 @@
 """The manual as a reader uses it: its commands typed in one folder, and its links followed."""
 
 import itertools
+import json
 import re
 import shlex
 from pathlib import Path
@@ -70,7 +71,9 @@ def readers_folder(text, tmp_path, monkeypatch, in_process):
     # A folder of this name stands in for the published model.
     (tmp_path / "google-t5").mkdir()
     subwords = learn_subwords(lines_of(text / "train.en-fr.fr")[:200], tmp_path / "t5.model", 90)
-    build("t5", [subwords], tmp_path / "google-t5/t5-small")
+    config = build("t5", [subwords], tmp_path / "google-t5/t5-small") / "config.json"
+    prompts = {"task_specific_params": {"translation_en_to_fr": {"prefix": "le: "}}}
+    config.write_text(json.dumps(json.loads(config.read_text()) | prompts))
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
