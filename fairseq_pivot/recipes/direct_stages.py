@@ -32,8 +32,6 @@ def synthetic_texts(plan: Planner, legs: LegStages) -> list[Synthetic]:
     teachers = {source: (legs.source_pivot, legs.pivot_target)}
 
     synthetic = []
-    if has_first_corpus:
-        synthetic.append(Synthetic(method="target", teacher=legs.pivot_target))
     if has_first_corpus and (has_second_corpus or pivot in monolingual):
         reverse = leg_stages.pivot_to_source(plan, legs)
         teachers[pivot] = reverse, legs.pivot_target
@@ -46,6 +44,8 @@ def synthetic_texts(plan: Planner, legs: LegStages) -> list[Synthetic]:
                 leg_stages.target_to_pivot(plan, legs, name="second-reverse"),
                 reverse,
             )
+    if has_first_corpus:
+        synthetic.append(Synthetic(method="target", teacher=legs.pivot_target))
     for language, lines in monolingual.items():
         first, second = teachers[language]
         method = monolingual_method(language, plan.languages)
