@@ -1,81 +1,59 @@
-"""Time and memory of `train --recipe independent`, of `translate` and of `fairseq-generate`."""
+"""`translate` on raw text beside `fairseq-generate` on that text binarised, with one cascade."""
 
 import re
-import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import sacrebleu
-from running import COMMAND, measured, preparing, read, triangle_parser
+from running import generating, measured, read, triangle_parser
 
-LEGS_STAGE = Path("training/legs")  # within a run's folder
-
-
-def seconds_to_first_line(model: Path, source_file: Path) -> float:
-    command = [*COMMAND, "translate", model, "--input", source_file]
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
-        seconds = time.perf_counter() - start
-        process.kill()
-    return seconds
+TURNS = 3
 
 
-def report_translate(
-    model: Path, *, source_file: Path, reference_file: Path, scratch: Path
-) -> None:
-    sources = read(source_file)
-    wait = statistics.median(seconds_to_first_line(model, source_file) for _ in range(3))
-
-    one_line, output = scratch / "one-line", scratch / "output"
-    one_line.write_text(sources[0], "utf-8")
-    overhead_seconds, _ = measured("translate", model, "--input", one_line)
-    seconds, megabytes = measured("translate", model, "--input", source_file, "--output", output)
-
-    lines_a_second = len(sources) / (seconds - overhead_seconds)
-    bleu = sacrebleu.corpus_bleu(read(output), [read(reference_file)]).score
-    print(f"translate: first line after {wait:.1f} s, then {lines_a_second:.0f} lines a second")
-    print(f"translate: {seconds:.1f} s and {megabytes:,.0f} MB in all; BLEU {bleu:.2f}")
-
-
-def report_generate(model: Path) -> None:
-    """Decode with the checkpoint behind the model, on the data that its stage was trained on."""
-    stage = model / LEGS_STAGE
-    _, data, *_ = shlex.split((stage / "command.sh").read_text("utf-8"))
-    (checkpoint,) = stage.glob("checkpoint*.pt")  # a finished run keeps only one
-    command = [sys.executable, "-m", "fairseq_cli.generate", data, "--path", checkpoint, "--quiet"]
+def generate_rate(data: Path, checkpoints: list[Path], languages: list[str]) -> float:
+    """Lines a second, by its own timer."""
+    source, pivot, target = languages
+    command = [sys.executable, *generating(), data, "--path", ":".join(map(str, checkpoints))]
     command += ["--user-dir", "fairseq_pivot", "--task", "pivot_joint", "--batch-size", "64"]
+    command += ["-s", source, "--pivot-lang", pivot, "-t", target, "--quiet"]
     log = subprocess.run(command, check=True, capture_output=True, text=True).stderr
-    lines_a_second = float(re.search(r"([0-9.]+) sentences/s", log)[1])
-    print(f"fairseq-generate: {lines_a_second:.0f} lines a second")
+    return float(re.search(r"([0-9.]+) sentences/s", log)[1])
 
 
 def main() -> None:
     parser = triangle_parser(__doc__)
-    parser.add_argument("--model", type=Path, help="a run of that recipe, to spare training")
+    parser.add_argument("--model", type=Path, required=True, help="a cascade's model folder")
+    parser.add_argument("--data", type=Path, required=True, help="binarised with its dictionaries")
     args = parser.parse_args()
-    source, _, target = args.langs
+    source, pivot, target = args.langs
+    source_file = args.text / f"test.{source}"
+    sources, references = read(source_file), read(args.text / f"test.{target}")
 
     with tempfile.TemporaryDirectory() as scratch_name:
         scratch = Path(scratch_name)
-        model = args.model or scratch / "model"
-        if not args.model:
-            measured(*preparing(args.text, args.langs), "--out", scratch / "data")
-            seconds, _ = measured(
-                "train", scratch / "data", "--out", model, "--recipe", "independent"
+        measured("export", args.model, "--stock", "--out", scratch / "stock")
+        legs = f"{source}-{pivot}", f"{pivot}-{target}"
+        checkpoints = [scratch / "stock" / leg / "model.pt" for leg in legs]
+        (scratch / "one-line").write_text(sources[0], "utf-8")
+        translating = "translate", args.model, "--output", scratch / "output", "--input"
+        turns = [
+            (
+                generate_rate(args.data, checkpoints, args.langs),
+                measured(*translating, scratch / "one-line")[0],
+                *measured(*translating, source_file),
             )
-            print(f"train --recipe independent: {seconds / 60:.1f} minutes")
-        report_translate(
-            model,
-            source_file=args.text / f"test.{source}",
-            reference_file=args.text / f"test.{target}",
-            scratch=scratch,
-        )
-        report_generate(model)
+            for _ in range(TURNS)
+        ]
+        bleu = sacrebleu.corpus_bleu(read(scratch / "output"), [references]).score
+
+    generate, one_line, seconds, megabytes = map(statistics.median, zip(*turns, strict=True))
+    translate = len(sources) / (seconds - one_line)
+    print(f"translate: {one_line:.1f} s for one line, then {translate:.0f} lines a second")
+    print(f"translate: {seconds:.1f} s and {megabytes:,.0f} MB in all; BLEU {bleu:.2f}")
+    print(f"fairseq-generate: {generate:.0f} lines a second; ratio {translate / generate:.2f}")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,20 @@ def measured(*args: object, command: list[str] = COMMAND) -> tuple[float, float]
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {args}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    seconds = usage.ru_utime + usage.ru_stime if is_one_thread() else time.perf_counter() - start
+    return seconds, usage.ru_maxrss / 1024
+
+
+def is_one_thread() -> bool:
+    """Work on one thread is timed in CPU time, which other programs disturb less."""
+    return os.environ.get("OMP_NUM_THREADS") == "1"
+
+
+def generating() -> list[str]:
+    """Python's arguments for `fairseq-generate`, whose own timer then follows that rule."""
+    clock = "process_time" if is_one_thread() else "perf_counter"
+    program = "from fairseq_cli.generate import cli_main; cli_main()"
+    return ["-c", f"import time; time.perf_counter = time.{clock}; {program}"]
 
 
 def read(path: Path) -> list[str]:

@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 import torch
 from fairseq.data import Dictionary, data_utils, indexed_dataset
 from random_text import binarise
+from running import generating
 from workload import TRAINING, Workload
 
 from fairseq_pivot.legs.fast.precision import product_dtype, search_dtype
@@ -97,7 +99,7 @@ class Benchmark:
 
         def decode(flags: list[str], path: object) -> tuple[list[str], int, float]:
             log = run(
-                *("-m", "fairseq_cli.generate", *flags, "--path", path, "--batch-size", batch),
+                *(*generating(), *flags, "--path", path, "--batch-size", batch),
                 *("--user-dir", "fairseq_pivot", *self.lengths),
             )
             # The printed seconds have one decimal; the rate has more digits.
@@ -115,7 +117,9 @@ class Benchmark:
         encoded = [dictionary.encode_line(line, add_if_not_exist=False) for line in pivots]
         binarise(encoded, work.data / f"test.{work.pivot}-{work.target}.{work.pivot}")
         _, second_tokens, second = decode(work.stock(1), self.checkpoints[1])
-        *_, ours = decode(work.ours(), ":".join(map(str, self.checkpoints)))
+        # Our run is short, so the noise of the machine sways it more.
+        both = ":".join(map(str, self.checkpoints))
+        ours = statistics.median(decode(work.ours(), both)[2] for _ in range(3))
         tokens = first_tokens + second_tokens
         return tokens / (first + second), tokens / ours
 

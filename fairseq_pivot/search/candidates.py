@@ -36,7 +36,8 @@ def candidates(
         chosen_scores, tokens = download(scores.gather(1, drawn), drawn)
     else:
         # One more than the beam, in case EOS is among them.
-        chosen_scores, tokens = kernels.top(scores, min(options.beam + 1, scores.shape[1]))
+        count = min(options.beam + 1, scores.shape[1])
+        chosen_scores, tokens = kernels.top(scores, count, options.margin)
     return Candidates(chosen_scores - log_normalisers, tokens)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 MAX_BEAM = 1000
-_MARGIN = 2.5  # docs/performance.md has what it costs and saves
+_MARGIN = 2.0  # docs/performance.md has what it costs and saves
 
 
 @dataclass(frozen=True)

@@ -119,8 +119,10 @@ def test_top_equals_torch_with_ties_and_bans(size, count):
     torch.manual_seed(size)
     logits = torch.randn(50, size).mul(4).round()
     logits[torch.rand(50, size) < torch.linspace(0, 1, 50)[:, None]] = -torch.inf
-    values, columns = map(torch.from_numpy, fused.top(logits.numpy(), count))
-    assert np.array_equal(values, portable.top(logits, count)[0])
+    values, columns = map(torch.from_numpy, fused.top(logits.numpy(), count, np.inf))
+    assert np.array_equal(values, portable.top(logits, count, np.inf)[0])
+    is_near = values > values[:, :1] - 3
+    assert np.array_equal(fused.top(logits.numpy(), count, 3)[0][is_near], values[is_near])
     for row, found, places in zip(logits, values, columns, strict=True):
         places, found = places[found.isfinite()], found[found.isfinite()]
         assert torch.equal(row[places].float(), found)

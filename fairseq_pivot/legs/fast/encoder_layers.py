@@ -116,8 +116,8 @@ class FusedLayers:
             below, outputs = drop(below, dropout), []
             for direction, table in zip(layer, self._tables, strict=True):
                 if is_decoding and depth == 0:
-                    inputs = table.covering(tokens.numpy())
-                    rows = direction.in_order(tokens, packing)
+                    rows = table.rows(direction.in_order(tokens, packing).numpy())
+                    inputs = table.vectors
                 else:
                     inputs = direction.inputs(direction.in_order(below, packing))
                     rows = torch.arange(len(inputs))

@@ -1,5 +1,6 @@
 """What enters an LSTM from outside its time loop: embeddings, their projection, dropout."""
 
+import threading
 from functools import cached_property
 
 import numpy as np
@@ -22,24 +23,33 @@ def embed(embedding: Tensor, tokens: Tensor, dtype: torch.dtype, dropout: float)
 class TokenTable:
     """The projected embedding of each token, for decoding on a CPU.
 
-    A row is computed when its token is first seen, so a short job pays only for its own words.
+    A row is added when its token is first seen, so a short job pays only for its own words, in
+    arithmetic and in pages of memory.
     """
 
     def __init__(self, embedding: Tensor, projection: Linear) -> None:
         self._embedding, self._projection = embedding, projection
-        self._is_filled = np.zeros(len(embedding), dtype=bool)
+        self._rows = np.full(len(embedding), -1)  # of each token
+        self._used_rows = 0
+        self._adding = threading.Lock()
 
     @cached_property
-    def _table(self) -> Tensor:
-        shape = len(self._embedding), len(self._projection.weight)
-        return self._embedding.new_empty(shape, dtype=self._projection.dtype)
+    def vectors(self) -> Tensor:
+        """V×4H. NumPy asks for large pages, which cost far less to touch than small ones."""
+        dtype, outputs = self._projection.dtype, len(self._projection.weight)
+        memory = np.empty((len(self._embedding), outputs * dtype.itemsize), np.uint8)
+        return torch.from_numpy(memory).view(dtype)
 
-    def covering(self, tokens: np.ndarray) -> Tensor:
-        """The V×4H table, with at least these tokens' rows filled."""
-        new_tokens = tokens[~self._is_filled[tokens]]
-        if len(new_tokens):
-            ids = torch.from_numpy(np.unique(new_tokens))
-            vectors = self._embedding.detach()[ids].to(self._projection.dtype)
-            self._table.index_copy_(0, ids, self._projection.forward(vectors))
-            self._is_filled[new_tokens] = True
-        return self._table
+    def rows(self, tokens: np.ndarray) -> Tensor:
+        """Where these tokens are in `vectors`."""
+        with self._adding:
+            new_tokens = tokens[self._rows[tokens] < 0]
+            if len(new_tokens):
+                self._add(np.unique(new_tokens))
+        return torch.from_numpy(self._rows[tokens])
+
+    def _add(self, tokens: np.ndarray) -> None:
+        first, end = self._used_rows, self._used_rows + len(tokens)
+        embedded = self._embedding.detach().index_select(0, torch.from_numpy(tokens))
+        self.vectors[first:end] = self._projection.forward(embedded.to(self._projection.dtype))
+        self._rows[tokens], self._used_rows = np.arange(first, end), end

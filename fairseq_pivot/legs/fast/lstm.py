@@ -134,11 +134,12 @@ class _Stepper:
         """Rows with one parent differ only in their token, so share its recurrent product."""
         is_parent = np.bincount(parents) > 0
         place_among_parents = is_parent.cumsum() - 1
+        input_rows = self._table.rows(tokens)
         return self._decoder.step(
-            self._table.covering(tokens),
+            self._table.vectors,
             self._state.select(torch.from_numpy(is_parent.nonzero()[0])),
             self._memory._replace(sentences=torch.from_numpy(self._sentences)),
-            input_rows=torch.from_numpy(tokens.copy()),  # the loops are compiled for no gaps
+            input_rows=input_rows,
             state_rows=torch.from_numpy(place_among_parents[parents]),
         )
 

@@ -142,8 +142,8 @@ def normalised(logits: Tensor) -> tuple[np.ndarray, np.ndarray]:
     return scores, log_normalisers
 
 
-def top(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def top(scores: np.ndarray, count: int, margin: float) -> tuple[np.ndarray, np.ndarray]:
     shape = len(scores), count
     values, columns = np.empty(shape, np.float32), np.empty(shape, np.int64)
-    threads.run(vocabulary_loops.top, scores, values, columns)
+    threads.run(vocabulary_loops.top, scores, float(margin), values, columns)
     return values, columns

@@ -1,7 +1,7 @@
 """The innermost loop of a product in 8-bit integers, in x86's vector instructions.
 
 LLVM does not find these instructions by itself. They multiply unsigned by signed bytes. Without
-VNNI they add neighbours in 16 bits, where they saturate; `int8.py` rounds so that they never do.
+VNNI they add neighbours in 16 bits, where they saturate; `round_weight` sees that they never do.
 """
 
 from typing import Any, NamedTuple

@@ -7,6 +7,7 @@ from numpy import ndarray as Array
 from fairseq_pivot.legs.fast.kernels.compiling import inline, loop
 from fairseq_pivot.legs.fast.kernels.scalars import (
     F,
+    Index,
     exp,
     maximum,
     narrow,
@@ -29,22 +30,25 @@ def lstm_cell(
 ) -> None:
     size = cell.shape[1]
     for r in prange(len(cell)):
-        from_input, from_state = inputs[input_rows[r]], recurrent[state_rows[r]]
-        previous_cell = cells[state_rows[r]]
+        input_row, state_row = Index(input_rows[r]), Index(state_rows[r])
         # Several short loops, because LLVM does not vectorise one over so many arrays.
         activations = np.empty(4 * size, F)
-        for j in range(4 * size):
+        for gate in range(4):
             # tanh(x) = 2·sigmoid(2x) - 1 lets the candidate share the gates' loop.
-            scale = F(2) if 2 * size <= j < 3 * size else F(1)
-            total = widen(from_input[j]) + widen(from_state[j])
-            activations[j] = scale * sigmoid(scale * total) + (F(1) - scale)
-            gates[r, j] = narrow(activations[j], gates)
-        input_gate, forget_gate = activations, activations[size:]
-        candidate, output_gate = activations[2 * size :], activations[3 * size :]
+            scale = F(2) if gate == 2 else F(1)
+            for unit in range(size):
+                j = Index(gate * size + unit)
+                total = widen(inputs[input_row, j]) + widen(recurrent[state_row, j])
+                activations[j] = scale * sigmoid(scale * total) + (F(1) - scale)
+                gates[r, j] = narrow(activations[j], gates)
         for j in range(size):
-            cell[r, j] = forget_gate[j] * previous_cell[j] + input_gate[j] * candidate[j]
-        for j in range(size):
-            hidden[r, j] = narrow(output_gate[j] * tanh(cell[r, j]), hidden)
+            input_gate, forget_gate = activations[j], activations[Index(size + j)]
+            candidate, output_gate = (
+                activations[Index(2 * size + j)],
+                activations[Index(3 * size + j)],
+            )
+            cell[r, j] = forget_gate * cells[state_row, j] + input_gate * candidate
+            hidden[r, j] = narrow(output_gate * tanh(cell[r, j]), hidden)
 
 
 @loop

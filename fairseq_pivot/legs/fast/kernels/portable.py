@@ -157,6 +157,9 @@ def normalised(logits: Tensor) -> tuple[Tensor, np.ndarray]:
     return logits.log_softmax(1, dtype=at_least_float32(logits.dtype)), np.zeros((), np.float32)
 
 
-def top(scores: Tensor, count: int) -> list[np.ndarray]:
-    """Each row's `count` largest scores, best first, and their columns, on the host."""
+def top(scores: Tensor, count: int, margin: float) -> list[np.ndarray]:
+    """Each row's `count` largest scores, best first, and their columns, on the host.
+
+    A score that is `margin` or more below the best may be left out, for a lower one or -inf.
+    """
     return download(*scores.topk(count))

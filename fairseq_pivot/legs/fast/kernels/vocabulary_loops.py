@@ -57,7 +57,7 @@ def _insert(value: F, column: int, r: int, values: Array, columns: Array) -> Non
 
 
 @loop
-def top(logits: Array, values: Array, columns: Array) -> None:
+def top(logits: Array, margin: float, values: Array, columns: Array) -> None:
     """Most stretches of a row have nothing that beats the entries so far, and are passed over."""
     size = logits.shape[1]
     for r in prange(len(logits)):
@@ -71,4 +71,4 @@ def top(logits: Array, values: Array, columns: Array) -> None:
                 value = widen(logits[r, Index(column)])
                 if value > to_beat:
                     _insert(value, column, r, values, columns)
-                    to_beat = values[r, -1]
+                    to_beat = max(values[r, -1], values[r, 0] - F(margin))
