@@ -31,7 +31,7 @@ def corpus(text: Path, *languages: str) -> Path:
 
 
 def measured(*args: object, command: list[str] = COMMAND) -> tuple[float, float]:
-    """The seconds and the peak megabytes of one run."""
+    """The seconds of one run, as `is_one_thread` says, and its peak megabytes."""
     start = time.perf_counter()
     process = subprocess.Popen([*command, *map(str, args)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

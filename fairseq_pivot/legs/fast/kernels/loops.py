@@ -37,10 +37,10 @@ def lstm_cell(
             # tanh(x) = 2·sigmoid(2x) - 1 lets the candidate share the gates' loop.
             scale = F(2) if gate == 2 else F(1)
             for unit in range(size):
-                j = Index(gate * size + unit)
-                total = widen(inputs[input_row, j]) + widen(recurrent[state_row, j])
-                activations[j] = scale * sigmoid(scale * total) + (F(1) - scale)
-                gates[r, j] = narrow(activations[j], gates)
+                at = Index(gate * size + unit)
+                total = widen(inputs[input_row, at]) + widen(recurrent[state_row, at])
+                activations[at] = scale * sigmoid(scale * total) + (F(1) - scale)
+                gates[r, at] = narrow(activations[at], gates)
         for j in range(size):
             input_gate, forget_gate = activations[j], activations[Index(size + j)]
             candidate, output_gate = (
