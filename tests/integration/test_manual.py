@@ -74,6 +74,8 @@ def readers_folder(text, tmp_path, monkeypatch, in_process):
     config = build("t5", [subwords], tmp_path / "google-t5/t5-small") / "config.json"
     prompts = {"task_specific_params": {"translation_en_to_fr": {"prefix": "le: "}}}
     config.write_text(json.dumps(json.loads(config.read_text()) | prompts))
+    # Its weights are random, so its translations would all be dropped for their length.
+    monkeypatch.setattr("fairseq_pivot.synthesis.teachers.fault", lambda *pair: None)
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

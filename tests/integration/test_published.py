@@ -283,6 +283,22 @@ def test_a_published_first_leg_scores_its_pivots(model, original, imported, text
         assert pivot.score == pytest.approx(expected, abs=1e-2)
 
 
+def test_a_leg_learns_from_the_bridge_beside_a_published_one(
+    model, imported, text, tmp_path, in_process
+):
+    corpora = "--source-pivot", text / "train.es-en", "--bridge", text / "train.es-fr"
+    succeeds("prepare", "--langs", "es,en,fr", *corpora, "--out", tmp_path / "data")
+    legs = "--source-pivot-checkpoint", model, "--pivot-target-checkpoint", imported("marian")
+    flags = "--recipe", "likelihood", "--max-update", 2, "--disable-validation"
+    succeeds("train", tmp_path / "data", "--out", tmp_path / "run", *legs, *flags)
+    (pivots,) = (tmp_path / "run/training/synthetic").glob("pivot-*.en")
+    assert len(lines_of(pivots)) > len(lines_of(text / "train.es-fr.es")) / 2
+    learnt, frozen = read_model(tmp_path / "run/training/candidates/likelihood").legs
+    before = read_model(model).legs[0].weights
+    assert frozen.is_published
+    assert any(not torch.equal(weight, before[name]) for name, weight in learnt.weights.items())
+
+
 def test_unfinished_work_knows_its_published_teacher(imported, tmp_path):
     def begin(family):
         claim(tmp_path, [read_model(imported(family))], {}, SynthesisSettings("target"))
