@@ -28,10 +28,12 @@ from fairseq_pivot.legs.transformer import Transformer
 from fairseq_pivot.vocabulary import EOS, PAD
 
 BEAM = 5
+STOCK_BATCH = 32
+CTRANSLATE2_BATCHES = 8, 32  # sentences; the faster counts
 Engine = Callable[[list[str]], list[str]]
 
 
-def stock_leg(leg: StoredLeg, checkpoint: Path, batch: int) -> Engine:
+def stock_leg(leg: StoredLeg, checkpoint: Path) -> Engine:
     overrides = {"data": str(checkpoint.parent)}
     models, _, task = checkpoint_utils.load_model_ensemble_and_task([str(checkpoint)], overrides)
     models[0].make_generation_fast_()
@@ -43,8 +45,8 @@ def stock_leg(leg: StoredLeg, checkpoint: Path, batch: int) -> Engine:
         sentences = [torch.tensor(source.ids(pieces)) for pieces in source.pieces(lines)]
         order = sorted(range(len(lines)), key=lambda index: -len(sentences[index]))
         translations = [""] * len(lines)
-        for start in range(0, len(order), batch):
-            indices = order[start : start + batch]
+        for start in range(0, len(order), STOCK_BATCH):
+            indices = order[start : start + STOCK_BATCH]
             tokens = data_utils.collate_tokens([sentences[i] for i in indices], PAD, EOS, True)
             sample = {"net_input": {"src_tokens": tokens, "src_lengths": (tokens != PAD).sum(1)}}
             for index, nbest in zip(indices, generator.generate(models, sample), strict=True):
@@ -60,7 +62,7 @@ def ctranslate2_leg(leg: StoredLeg, checkpoint: Path, batch: int) -> Engine:
         str(checkpoint.parent),
         unsafe_deserialization=True,  # we have just written it
     )
-    folder = converter.convert(str(checkpoint.parent / "ctranslate2"))
+    folder = converter.convert(str(checkpoint.parent / f"ctranslate2-{batch}"))
     translator = ctranslate2.Translator(folder, compute_type="int8", intra_threads=1)
     source, target = leg.source.codec(), leg.target.codec()
 
@@ -94,9 +96,12 @@ def engines_for(model: StoredModel, scratch: Path, args: argparse.Namespace) -> 
     checkpoints = [scratch / path for path in write_stock(scratch, model)]
     legs = list(zip(model.legs, checkpoints, strict=True))
     if not args.no_stock:
-        engines["stock"] = in_turn([stock_leg(*leg, args.batch) for leg in legs])
+        engines["stock"] = in_turn([stock_leg(*leg) for leg in legs])
     if all(isinstance(leg.kind, Transformer) for leg in model.legs):
-        engines["ctranslate2"] = in_turn([ctranslate2_leg(*leg, args.batch) for leg in legs])
+        for batch in CTRANSLATE2_BATCHES:
+            engines[f"CTranslate2 by {batch}"] = in_turn(
+                [ctranslate2_leg(*leg, batch) for leg in legs]
+            )
     return engines
 
 
@@ -121,11 +126,12 @@ def race(
 
 
 def row(title: str, rates: dict[str, float]) -> str:
-    peers = [rates.get("stock"), rates.get("ctranslate2")]
+    ctranslate2_rates = [rate for name, rate in rates.items() if name.startswith("CTranslate2")]
+    peers = [rates.get("stock"), max(ctranslate2_rates, default=None)]
     cells = [
         f"{rate:,.{0 if rate >= 20 else 1}f}" if rate else "" for rate in [*peers, rates["ours"]]
     ]
-    cells += [f"{rates['ours'] / rate:.1f}×" if rate else "" for rate in peers]
+    cells += [f"{rates['ours'] / rate:.2f}×" if rate else "" for rate in peers]
     return f"| {title} | {' | '.join(cells)} |"
 
 
@@ -135,7 +141,6 @@ def main() -> None:
     add("model", type=Path, help="a model folder")
     add("text", help="a prefix, such as multi30k/test, to which each language's code is added")
     add("--lines", type=int, default=1000, help="to translate; a tenth of them one at a time")
-    add("--batch", type=int, default=32, help="the peers' sentences in a batch")
     add("--seconds", type=float, default=3, help="for which each measurement is repeated")
     add("--base", action="store_true", help="first grow a pivot_transformer_small to base size")
     add("--no-stock", action="store_true", help="leave out stock fairseq, which takes longest")
@@ -154,10 +159,11 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     rates, translations = race(engines, [lines], args.seconds)
     print(row("In batches", rates), flush=True)
+    engines.pop(f"CTranslate2 by {CTRANSLATE2_BATCHES[0]}", None)
     rates, _ = race(engines, [[line] for line in lines[::10]], args.seconds)
     print(row("One at a time", rates), flush=True)
 
-    translations["ours, exact"] = Translator(model, "cpu", "float32").translate(lines)
+    translations["ours in float32"] = Translator(model, "cpu", "float32").translate(lines)
     for name, translated in translations.items():
         print(f"BLEU of {name}: {sacrebleu.corpus_bleu(translated, [references]).score:.2f}")
 
