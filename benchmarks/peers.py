@@ -145,7 +145,7 @@ def main() -> None:
     add("--base", action="store_true", help="first grow a pivot_transformer_small to base size")
     add("--no-stock", action="store_true", help="leave out stock fairseq, which takes longest")
     args = parser.parse_args()
-    logging.disable(logging.INFO)
+    logging.disable(logging.WARNING)
     torch.set_num_threads(1)
 
     model = read_model(args.model)._replace(end_penalty=0)  # which the peers do not have
