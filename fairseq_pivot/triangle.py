@@ -53,6 +53,10 @@ class Triangle(NamedTuple):
         """The corpus that pairs these two languages, in either order."""
         return next(name for name, stored in self.corpora.items() if set(stored) == set(direction))
 
+    def corpus_flag(self, direction: Direction) -> str:
+        """The flag of `prepare` that takes that corpus."""
+        return "--" + self.corpus_for(direction).replace("_", "-")
+
     def languages_of(self, corpora: Iterable[CorpusName]) -> set[str]:
         return {code for name in corpora for code in self.corpora[name]}
 

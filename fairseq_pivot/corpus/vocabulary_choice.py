@@ -73,9 +73,9 @@ def vocabularies_of_models(
     A published leg is never trained, so it is passed over.
     """
     given: dict[Direction, tuple[VocabularyFiles, VocabularyFiles]] = {}
-    models = []
+    origins = []
     for folder in folders:
-        model = read_model(folder)
+        model = read_model(folder).spelled_as(languages)
         if not set(model.languages) <= set(languages):
             raise UserError(f"{folder} translates {'→'.join(model.languages)}, unlike --langs")
         of_model: dict[Direction, tuple[VocabularyFiles, VocabularyFiles]] = {}
@@ -91,13 +91,8 @@ def vocabularies_of_models(
                     "name only one of them"
                 )
         if of_model:
-            models.append(model)
-    if not models:
-        return given, None
-    return given, VocabularyOrigin(
-        longest=max(model.longest for model in models),
-        copies=all(model.copies for model in models),
-    )
+            origins.append(VocabularyOrigin(longest=model.longest, copies=model.copies))
+    return given, VocabularyOrigin.of_all(origins)
 
 
 def learn_vocabulary(

@@ -73,7 +73,10 @@ def run_experiment(
         languages = list(text)
     direction, line_count = _end_to_end(languages), len(text[languages[0]])
     lack = f"{test} has no {absent_language} text" if absent_language else None
-    models = {path: _part_for(direction, model, path, lack) for path, model in models.items()}
+    models = {
+        path: _part_for(direction, model.spelled_as(languages), path, lack)
+        for path, model in models.items()
+    }
     output_paths = [path for path in paths if path not in models]
     if lack and output_paths:
         raise UserError(

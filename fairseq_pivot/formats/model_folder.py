@@ -130,6 +130,13 @@ class StoredModel(NamedTuple):
         fitting = [code for code in codes if find((language,), (code,)) == (0,)]
         return fitting[0] if len(fitting) == 1 else None
 
+    def spelled_as(self, languages: Sequence[str]) -> "StoredModel":
+        """With these codes in place of its other spellings of the same languages."""
+        own_codes = {language: self.spelling_of(language) for language in languages}
+        return self._with_codes(
+            {own: language for language, own in own_codes.items() if own and own not in languages}
+        )
+
     def _with_codes(self, new_codes: Mapping[str, str]) -> "StoredModel":
         def renamed(leg: StoredLeg) -> StoredLeg:
             source, target = leg.source.code, leg.target.code

@@ -44,6 +44,15 @@ class VocabularyOrigin:
     longest: int
     copies: bool
 
+    @classmethod
+    def of_all(cls, origins: Sequence["VocabularyOrigin"]) -> "VocabularyOrigin | None":
+        if not origins:
+            return None
+        return cls(
+            longest=max(origin.longest for origin in origins),
+            copies=all(origin.copies for origin in origins),
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedManifest(Manifest):
@@ -63,6 +72,10 @@ class PreparedManifest(Manifest):
     def long_sentence(self) -> int:
         """The tokens that few sentences exceed in the text that models learn from."""
         return max([self.long_monolingual, *(size.long_source for size in self.train.values())])
+
+    def has_sentences(self, corpus: CorpusName) -> bool:
+        """A word list alone joins other pairs of its languages, but cannot train a translator."""
+        return corpus in self.train and self.train[corpus].sentence_pairs > 0
 
     def has_vocabulary(self, language: str) -> bool:
         """A language has none if it had no training text, and no model gave it one."""

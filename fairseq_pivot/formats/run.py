@@ -50,6 +50,11 @@ class Stage:
     def updates(self) -> int:
         return self.flags["max_update"]
 
+    @property
+    def starts_whole(self) -> bool:
+        """Whether both its legs, or both halves of its translator, start from trained weights."""
+        return len(self.start_from) == 2
+
     def directions(self, languages: Triangle) -> list[Direction]:
         """Those of the translators that it trains."""
         if self.flags["task"] == "pivot_joint":

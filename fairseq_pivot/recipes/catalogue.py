@@ -11,7 +11,8 @@ from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.run import Synthetic
 from fairseq_pivot.plugin.config import TaskConfig
 from fairseq_pivot.recipes import direct_stages, leg_stages
-from fairseq_pivot.recipes.planner import ADJUSTING_RATE, LegStages, Planner
+from fairseq_pivot.recipes.planner import ADJUSTING_RATE, Planner
+from fairseq_pivot.recipes.starts import LegStages
 from fairseq_pivot.triangle import Direction
 
 
@@ -91,6 +92,11 @@ def one_direction(plan: Planner, *, direction: Direction) -> None:
         synthetic = (text,)
         size += plan.texts.estimate(text.lines or 0)
     start = plan.starts.given(direction)
+    if plan.starts.earlier and not start:
+        raise UserError(
+            f"{plan.starts.earlier} has no single {direction} translator to continue: leave out "
+            "--direction or --finetune-from-model"
+        )
     translator = plan.train_translator(
         name="direct",
         direction=direction,

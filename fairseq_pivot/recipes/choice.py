@@ -30,10 +30,13 @@ def choose(
 
     If the run trained both cascades and direct models, the best of each are combined as well.
     """
-    models = dict(candidates)
-    first = next(iter(models.values()))
-    if len(models) == 1:
+    first = next(iter(candidates.values()))
+    if len(candidates) == 1:
         return Choice(first, None)
+    # A finished model's tuned length would give it a lead over those that were trained from it.
+    models = {
+        name: model._replace(end_penalty=first.end_penalty) for name, model in candidates.items()
+    }
     pairs = data.held_out("valid", Direction(first.languages[0], first.languages[-1]))
     scores: dict[str, ValidationScores] = {}
 
@@ -44,23 +47,25 @@ def choose(
         )
         report(f"  {name:<16}{scores[name]['BLEU']:6.2f}{scores[name]['chrF']:8.2f}")
 
-    only_cascades = all(map(_is_cascade, models.values()))
-    can_compare = bool(pairs) or (only_cascades and bool(_validated_legs(data)))
-    if can_compare:
+    comparable = list(models) if pairs else _comparable_by_their_legs(models, data)
+    can_compare = len(comparable) == len(models)
+    if not can_compare:
+        compared = "only the cascades are" if comparable else "nothing is"
+        report(f"no validation text has both ends, so {compared} compared")
+    if comparable:
         report("validation BLEU and chrF" + (":" if pairs else ", as the mean of the legs':"))
-        for name in models:
-            score(name)
-    else:
-        report("no validation text has both ends, so nothing is compared")
+    for name in comparable:
+        score(name)
 
     trained = [name for name in _worst_first(models, scores) if name != START]
     best_of_each_kind = {_is_cascade(models[name]): models[name] for name in trained}
     members = list(best_of_each_kind.values())
     if len(members) > 1 and not obstacle_to_combining(members):
-        models["combined"] = combine(members, pairs, device)
+        combination = combine(members, pairs, device)
+        models["combined"] = combination._replace(end_penalty=first.end_penalty)
         if can_compare:
             score("combined")
-    winner = fastest_of_the_best(models, scores) if can_compare else _likely_winner(models)
+    winner = fastest_of_the_best(models, scores) if can_compare else _likely_winner(models, scores)
     report(f"chose {winner}" if can_compare else f"chose {winner}, which usually wins")
     return Choice(models[winner], models.get("combined"))
 
@@ -77,24 +82,29 @@ def fastest_of_the_best(
     return min(level, key=lambda name: (sum(map(len, models[name].routes)), -points[name]))
 
 
-def _likely_winner(models: Mapping[str, StoredModel]) -> str:
+def _likely_winner(
+    models: Mapping[str, StoredModel], scores: Mapping[str, ValidationScores]
+) -> str:
     """The last one, except that a student seldom beats the published model that taught it."""
-    with_published_leg = [name for name, model in models.items() if model.has_published_leg]
-    return (with_published_leg or list(models))[-1]
+    teachers = [name for name in _worst_first(models, scores) if models[name].has_published_leg]
+    return (teachers or list(models))[-1]
 
 
 def _worst_first(
     models: Mapping[str, StoredModel], scores: Mapping[str, ValidationScores]
 ) -> list[str]:
-    """With no scores to go by, a later candidate counts as better."""
-    if not scores:
-        return list(models)
-    metric = metric_for(scores.values())
-    return sorted(models, key=lambda name: scores[name][metric])
+    """Those with no score come first, and of them a later candidate counts as better."""
+    unscored = [name for name in models if name not in scores]
+    return unscored + sorted(scores, key=lambda name: scores[name][metric_for(scores.values())])
 
 
 def _is_cascade(model: StoredModel) -> bool:
     return len(model.languages) == 3
+
+
+def _comparable_by_their_legs(models: Mapping[str, StoredModel], data: Prepared) -> list[str]:
+    cascades = [name for name, model in models.items() if _is_cascade(model)]
+    return cascades if len(cascades) > 1 and _validated_legs(data) else []
 
 
 def _validated_legs(data: Prepared) -> list[Direction]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from fairseq_pivot.formats.run import Synthetic
 from fairseq_pivot.recipes import leg_stages
-from fairseq_pivot.recipes.planner import LegStages, Planner
+from fairseq_pivot.recipes.planner import Planner
 from fairseq_pivot.recipes.settings import TextSize
+from fairseq_pivot.recipes.starts import LegStages
 from fairseq_pivot.synthesis import monolingual_method
 from fairseq_pivot.triangle import Direction
 
@@ -28,7 +29,7 @@ def synthetic_texts(plan: Planner, legs: LegStages) -> list[Synthetic]:
         target: has_first_corpus and has_second_corpus,
     }
     usable = [language for language in plan.languages if can_reach_both_ends[language]]
-    monolingual = plan.texts.monolingual_lines(usable, source=source)
+    monolingual = plan.texts.lines_for_a_direct_model(usable)
     teachers = {source: (legs.source_pivot, legs.pivot_target)}
 
     synthetic = []
@@ -92,8 +93,10 @@ def only_fine_tunes(plan: Planner) -> bool:
     """Plan the whole run, if it continues a direct model and has nothing to make legs from."""
     direction = plan.languages.source_target
     earlier, pairs = plan.starts.given(direction), plan.texts.pairs(direction)
-    has_legs = all(plan.starts.given(leg) or plan.starts.can_train(leg) for leg in plan.starts.legs)
-    if has_legs or not earlier or not pairs.pairs:
+    has_a_leg = any(
+        plan.starts.given(leg) or plan.texts.real(leg).pairs for leg in plan.starts.legs
+    )
+    if has_a_leg or not earlier or not pairs.pairs:
         return False
     updates = plan.asked_updates or _three_passes(plan, pairs)
     _fine_tuning_stage(plan, earlier, direction, updates=updates, only_real_pairs=False)

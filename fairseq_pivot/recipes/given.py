@@ -1,7 +1,7 @@
 """The trained models that the user gives a run: legs, or a finished model to continue."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fairseq_pivot.corpus.prepared import Prepared
@@ -45,38 +45,49 @@ class GivenModels:
     @property
     def vocabulary_origin(self) -> VocabularyOrigin | None:
         origins = [given.origin for given in self.translators.values() if given.origin]
-        if not origins:
-            return None
-        return VocabularyOrigin(
-            longest=max(origin.longest for origin in origins),
-            copies=all(origin.copies for origin in origins),
-        )
+        return VocabularyOrigin.of_all(origins)
 
 
 def read_given_models(data: Prepared, user_flags: Flags, *, goal: Direction) -> GivenModels:
     """Models that do not suit the data are refused. `goal` is what the run is to translate."""
-    languages = data.languages
-    legs = languages.source_pivot, languages.pivot_target
-    translators, earlier, earlier_model = {}, None, None
+    continued = GivenModels()
     if "finetune_from_model" in user_flags and Path(user_flags["finetune_from_model"]).is_dir():
-        earlier = str(Path(user_flags["finetune_from_model"]).resolve())
-        model = read_model(Path(earlier))
-        earlier_model = model.between(*goal)
-        if earlier_model is None:
-            raise _other_direction(model, goal, earlier)
-        for direction in dict.fromkeys(
-            (*legs, goal) if goal == languages.source_target else [goal]
-        ):
-            if part := _single_leg(model, direction):
-                translators[direction] = _described(part, earlier)
+        continued = _read_earlier(Path(user_flags["finetune_from_model"]).resolve(), data, goal)
+    return replace(continued, translators={**continued.translators, **_read_legs(data, user_flags)})
 
+
+def _read_earlier(folder: Path, data: Prepared, goal: Direction) -> GivenModels:
+    model = read_model(folder).spelled_as(data.languages)
+    earlier_model = model.between(*goal)
+    if earlier_model is None:
+        raise _other_direction(model, goal, str(folder))
+    if all(leg.is_published for leg in earlier_model.legs):
+        raise UserError(f"the {goal} model in {folder} is a published one, which cannot be trained")
+    is_end_to_end = goal == data.languages.source_target
+    translators = {}
+    for direction in data.languages.corpora.values() if is_end_to_end else [goal]:
+        if part := _single_leg(model, direction):
+            translators[direction] = _described(part, str(folder))
+    return GivenModels(translators=translators, earlier=str(folder), earlier_model=earlier_model)
+
+
+def _read_legs(data: Prepared, user_flags: Flags) -> dict[Direction, GivenTranslator]:
+    legs = data.languages.source_pivot, data.languages.pivot_target
     paths = {
         direction: Path(user_flags[flag]).resolve()
         for flag, direction in zip(LEG_START_FLAGS, legs, strict=True)
         if flag in user_flags
     }
-    has_both_corpora = {"source_pivot", "pivot_target"} <= data.manifest.train.keys()
+    has_both_corpora = all(
+        data.manifest.has_sentences(data.languages.corpus_for(leg)) for leg in legs
+    )
+    translators = {}
     for direction, path in paths.items():
+        if path.is_file() and not all(map(data.has_vocabulary, direction)):
+            raise UserError(
+                f"{path} is a checkpoint, which holds no vocabularies, and {data.folder} lacks one "
+                f"for {direction}: make a model folder with fairseq-pivot export, and name that"
+            )
         if len(paths) == 1 and has_both_corpora and path.is_file():
             # It trains beside a new leg, so fairseq-train checks it, however it spells languages.
             checkpoint = Checkpoint.read(path)
@@ -86,7 +97,7 @@ def read_given_models(data: Prepared, user_flags: Flags, *, goal: Direction) -> 
             )
         else:
             translators[direction] = _described(read_leg(path, direction, data), str(path))
-    return GivenModels(translators=translators, earlier=earlier, earlier_model=earlier_model)
+    return translators
 
 
 def read_leg(path: Path, direction: Direction, data: Prepared) -> StoredModel:

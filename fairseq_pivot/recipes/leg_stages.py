@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.run import Synthetic
-from fairseq_pivot.recipes.planner import LegStages, Planner
+from fairseq_pivot.recipes.planner import Planner
 from fairseq_pivot.recipes.settings import TextSize
+from fairseq_pivot.recipes.starts import LegStages
 from fairseq_pivot.synthesis import monolingual_method
 from fairseq_pivot.triangle import Direction
 
@@ -15,7 +16,7 @@ def teaching_legs(plan: Planner) -> LegStages:
     given_legs = plan.starts.given_legs()
     can_continue = plan.starts.earlier and any(map(plan.starts.can_train, plan.starts.legs))
     if given_legs and not can_continue:
-        return LegStages(*given_legs)
+        return given_legs
     return trained_legs(plan, connection="none")
 
 
@@ -28,8 +29,8 @@ def trained_legs(plan: Planner, *, connection: str) -> LegStages:
         return plan.train_legs(
             name="legs",
             connection=connection,
-            start_from=LegStages(*given_legs) if given_legs else None,
-            updates=updates_from(plan, given_legs and given_legs[0], plan.larger_leg_size),
+            start_from=given_legs,
+            updates=updates_from(plan, given_legs, plan.larger_leg_size),
         )
     return LegStages(*(_leg_alone(plan, leg) for leg in plan.starts.legs))
 
@@ -45,10 +46,10 @@ def _leg_alone(plan: Planner, leg: Direction) -> str:
         )
     if given:
         return given
-    flag = plan.languages.corpus_for(leg).replace("_", "-")
+    flag = plan.languages.corpus_flag(leg)
     raise UserError(
-        f"nothing translates {leg.source} to {leg.target}: prepare with --{flag}, or name a model "
-        f"with --{flag}-checkpoint. To train one translator only, give its --direction"
+        f"nothing translates {leg.source} to {leg.target}: prepare with {flag}, or name a model "
+        f"with {flag}-checkpoint. To train one translator only, give its --direction"
     )
 
 
@@ -85,10 +86,10 @@ def back_translated(plan: Planner, legs: LegStages, synthetic: Sequence[Syntheti
     So it also learns from the monolingual text of the language that it writes.
     """
     stages = list(legs)
-    for place, method in enumerate(("mono-pivot", "mono-target")):
-        leg = plan.starts.legs[place]
-        if not plan.has_stage(stages[place]):
+    for place, leg in enumerate(plan.starts.legs):
+        if not plan.has_stage(stages[place]):  # it is the user's
             continue
+        method = monolingual_method(leg.target, plan.languages)
         text = next((text for text in synthetic if text.method == method), None)
         if text := text or reversed_monolingual_text(plan, leg):
             size = plan.texts.pairs(leg) + plan.texts.estimate(text.lines or 0)
@@ -106,8 +107,7 @@ def back_translated(plan: Planner, legs: LegStages, synthetic: Sequence[Syntheti
 
 def reversed_monolingual_text(plan: Planner, direction: Direction) -> Synthetic | None:
     """Text in the language that a translator writes, with a stage that back-translates it."""
-    real, language = plan.texts.real(direction), direction.target
-    lines = plan.texts.monolingual_lines([language], source=direction.source)
+    real, lines = plan.texts.real(direction), plan.texts.lines_to_back_translate(direction)
     if not real.pairs or not lines:
         return None
     reverse = plan.train_translator(
@@ -116,8 +116,8 @@ def reversed_monolingual_text(plan: Planner, direction: Direction) -> Synthetic 
         only_real_pairs=True,
         updates=plan.updates(real),
     )
-    method = monolingual_method(language, plan.languages)
-    return Synthetic(method=method, teacher=reverse, lines=lines[language])
+    method = monolingual_method(direction.target, plan.languages)
+    return Synthetic(method=method, teacher=reverse, lines=lines)
 
 
 def pivot_to_source(plan: Planner, legs: LegStages) -> str:
@@ -148,7 +148,7 @@ def _can_lend_its_pivot_half(plan: Planner, leg: Direction) -> bool:
     return plan.starts.given(leg) is None and plan.starts.legs_share_pivot_vocabulary()
 
 
-def updates_from(plan: Planner, start: str | None, size: TextSize) -> int:
+def updates_from(plan: Planner, start: LegStages | str | None, size: TextSize) -> int:
     """A trained model needs half the updates of a new one, unless the user says how many."""
     if start:
         return plan.asked_updates or plan.updates(size, share=1 / 2)

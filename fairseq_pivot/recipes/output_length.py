@@ -20,7 +20,8 @@ def with_tuned_length(
     scores = validation_scores(model, valid, device)
     metric = metric_for([scores])
     best_model, best_points = model, scores[metric]
-    for penalty in _END_PENALTIES:
+    higher_penalties = [penalty for penalty in _END_PENALTIES if penalty > model.end_penalty]
+    for penalty in higher_penalties:
         longer = model._replace(end_penalty=penalty)
         points = validation_scores(longer, valid, device)[metric]
         if points < best_points + _LEAST_GAIN:

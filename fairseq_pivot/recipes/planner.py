@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.run import Plan, Stage, Synthetic
 from fairseq_pivot.plugin.train_flags import Flags
 from fairseq_pivot.recipes.given import GivenModels
 from fairseq_pivot.recipes.settings import LEG_START_FLAGS, Settings, TextSize, checkpoint_flags
-from fairseq_pivot.recipes.starts import Starts
+from fairseq_pivot.recipes.starts import LegStages, Starts
 from fairseq_pivot.recipes.texts import Texts
 from fairseq_pivot.recipes.user_flags import (
     check_user_flags,
@@ -23,17 +22,10 @@ START = "start"  # the candidate that is the user's own model, before any traini
 ADJUSTING_RATE = 1 / 20  # of the peak rate: it changes a finished model without undoing it
 
 
-class LegStages(NamedTuple):
-    """The stage that each leg of a cascade comes from."""
-
-    source_pivot: str
-    pivot_target: str
-
-
 class Planner:
     """Collects a recipe's stages and candidates.
 
-    `size` is the text that the settings are chosen for: by default, the larger leg's.
+    `direction` is that of `train --direction`, for a run of one translator.
     """
 
     def __init__(
@@ -43,9 +35,10 @@ class Planner:
         user_flags: Flags,
         *,
         gpus: int,
-        size: TextSize | None = None,
+        direction: Direction | None = None,
     ) -> None:
         self.texts, self.languages = texts, texts.manifest.languages
+        self._direction = direction
         self.starts = Starts(given, texts, check_user_flags(user_flags))
         self.user_flags = self.starts.flags_for_the_stages()
         self.larger_leg_size = TextSize(
@@ -53,7 +46,7 @@ class Planner:
             pairs=max(texts.pairs(leg).pairs for leg in self.starts.legs),
         )
         self._settings = Settings(
-            size or self._main_size(),
+            self._main_size(),
             gpus=gpus,
             may_cut_subwords=self.starts.may_cut_subwords(),
             user_flags=self.user_flags,
@@ -65,13 +58,16 @@ class Planner:
         self._candidates: dict[str, list[str]] = {}
 
     def _main_size(self) -> TextSize:
+        """The text that the settings are chosen for."""
+        if self._direction:
+            return self.texts.pairs(self._direction)
         if self.larger_leg_size.pairs:
             return self.larger_leg_size
-        lines = self.texts.monolingual_lines(self.languages, source=self.languages.source)
+        lines = self.texts.lines_for_a_direct_model(self.languages)
         source_target = self.texts.pairs(self.languages.source_target)
         size = source_target + self.texts.estimate(sum(lines.values()))
         if not size.pairs:
-            raise UserError("there is no text to train on, with --mono-lines 0")
+            raise UserError("there are no sentence pairs to train on, and no lines to translate")
         return size
 
     def updates(self, size: TextSize, *, share: float = 1) -> int:
@@ -164,27 +160,36 @@ class Planner:
                 "fairseq-pivot export joins two legs as they are"
             )
         refuse_unused(self.user_flags, self._stages)
-        stages = with_user_schedule(self._stages, self.user_flags)
+        joint_stages = (stage for stage in self._stages if stage.flags["task"] == "pivot_joint")
+        main = next(joint_stages, None) or next(filter(self._is_asked_for, self._stages))
+        stages = with_user_schedule(self._stages, self.user_flags, main=main)
         return Plan(stages=stages, candidates=self._starting_model() | self._candidates)
 
     def _starting_model(self) -> dict[str, list[str]]:
         """The user's own model is a candidate too, so that training never makes it worse."""
-        given_legs = self.starts.given_legs()
-        if self.starts.earlier:
-            return {START: [self.starts.earlier]}
+        starts, given_legs = self.starts, self.starts.given_legs()
         cascades = [stages for stages in self._candidates.values() if len(stages) == 2]
         # Whoever asks for only a direct model wants a student in a published teacher's place.
-        only_distils = not cascades and any(map(self.starts.is_published, self.starts.legs))
-        if given_legs and list(given_legs) not in cascades and not only_distils:
+        only_distils = not cascades and any(map(starts.is_published, starts.legs))
+        if only_distils and not starts.given(self.languages.source_target):
+            return {}
+        if starts.earlier:
+            return {START: [starts.earlier]}
+        if given_legs and list(given_legs) not in cascades:
             return {START: list(given_legs)}
         if "finetune_from_model" in self.user_flags:
             return {START: [str(Path(self.user_flags["finetune_from_model"]).resolve())]}
         return {}
 
+    def _is_asked_for(self, stage: Stage) -> bool:
+        """Under `--direction`, a stage in the other direction only serves those that are."""
+        return self._direction is None or stage.directions(self.languages) == [self._direction]
+
     def _add(self, stage: Stage, *, updates: int, rate: float, validate: bool) -> None:
         if self.has_stage(stage.name):
             raise UserError(f"the recipe has two stages named {stage.name}")
-        if stage.start_from and self.starts.has_large_model():
+        directions = stage.directions(self.languages)
+        if stage.starts_whole and self.starts.descends_from_large_model(directions):
             rate = min(rate, ADJUSTING_RATE)
         defaults = stage.flags | checkpoint_flags(
             updates=updates,
@@ -195,7 +200,7 @@ class Planner:
             defaults["weight_decay"] = self._settings.weight_decay / 2
         flags = self._settings.stage_flags(defaults, updates=updates)
         flags["lr"] = [self._settings.peak_rate * rate]
-        is_first = not self._stages
+        is_first = self._is_asked_for(stage) and not any(map(self._is_asked_for, self._stages))
         for flag in unsuited_flags(replace(stage, flags=flags), is_first=is_first):
             del flags[flag]
         flags = defaults | flags  # so that our own choice stands where the user's does not suit

@@ -9,7 +9,7 @@ import torch
 
 from fairseq_pivot.corpus.prepared import Prepared
 from fairseq_pivot.errors import UserError
-from fairseq_pivot.formats.prepared_data import PREPARED_DATA
+from fairseq_pivot.formats.prepared_data import PREPARED_DATA, no_vocabulary
 from fairseq_pivot.formats.run import Plan, RunIdentity, StoredRun
 from fairseq_pivot.plugin.shapes import flag_name
 from fairseq_pivot.plugin.train_flags import Flags, parse_flags
@@ -81,29 +81,60 @@ class Request:
             monolingual_limit=identity.mono_lines,
         )
         if self._direction:
-            self._refuse_leg_flags()
-            size = texts.pairs(self._direction)
-            if not size.pairs:
-                flag = flag_name(languages.corpus_for(self._direction))
-                raise UserError(
-                    f"there are no {self._direction} pairs: prepare with {flag}, or add --synthetic"
-                )
-            planner = Planner(
-                texts, self.given_models, identity.flags, gpus=identity.gpus, size=size
-            )
+            self._check_direction(self._direction, texts)
+        planner = Planner(
+            texts, self.given_models, identity.flags, gpus=identity.gpus, direction=self._direction
+        )
+        self._check_checkpoint_to_continue(planner)
+        if self._direction:
             catalogue.one_direction(planner, direction=self._direction)
         else:
-            planner = Planner(texts, self.given_models, identity.flags, gpus=identity.gpus)
             catalogue.RECIPES[identity.recipe](planner)
         plan = planner.finished_plan()
 
-        stages = [stage for stage in plan.stages if stage.adds_user_corpora]
         self.user_corpora.refuse_unused(
-            [direction for stage in stages for direction in stage.directions(languages)]
+            [
+                direction
+                for stage in plan.stages
+                for direction in stage.directions(languages)
+                if stage.adds_user_corpora and not planner.starts.is_frozen(direction)
+            ]
         )
+        self._refuse_missing_vocabularies(plan)
         return plan
 
-    def _refuse_leg_flags(self) -> None:
+    def _refuse_missing_vocabularies(self, plan: Plan) -> None:
+        """Now, and not after the earlier stages have been trained."""
+        languages = self.data.languages
+        known = set(filter(self.data.has_vocabulary, languages))
+        known.update(*self.given_models.vocabularies)
+        for stage in plan.stages:
+            if stage.learns_target_vocabulary and stage.synthetic:
+                known.add(languages.target)
+            needed = {code for direction in stage.directions(languages) for code in direction}
+            if missing := needed - known:
+                raise no_vocabulary(self.data.folder, min(missing))
+
+    def _check_checkpoint_to_continue(self, planner: Planner) -> None:
+        """Unlike a folder, a checkpoint goes whole to the first stage, so must be its model."""
+        path = planner.user_flags.get("finetune_from_model")
+        if path is None:
+            return
+        if not Path(path).exists():
+            raise UserError(f"{path}: no such file or folder")
+        if not self._direction and not planner.starts.can_train_legs_together:
+            raise UserError(
+                "here --finetune-from-model takes only a model folder, since no stage trains both "
+                f"legs: make one of {path} with fairseq-pivot export"
+            )
+
+    def _check_direction(self, direction: Direction, texts: Texts) -> None:
+        if not texts.pairs(direction).pairs:
+            flag = self.data.languages.corpus_flag(direction)
+            raise UserError(
+                f"there are no {direction} pairs of sentences: prepare with {flag}, or add "
+                "--synthetic"
+            )
         for name in (*LEG_START_FLAGS, "freeze_leg"):
             if name in self._user_flags:
                 raise UserError(

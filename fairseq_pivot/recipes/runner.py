@@ -29,6 +29,7 @@ class Runner:
         for stage in self.plan.stages:
             self.report(self._summary(stage))
         self._report_monolingual_text()
+        self._report_unused_word_lists()
         remaining = [stage for stage in self.plan.stages if not self.workspace.is_done(stage.name)]
         estimate = TimeEstimate(remaining, self.report)
         self._write_ready_candidates()
@@ -52,6 +53,18 @@ class Runner:
             count = used.get(monolingual_method(language, data.languages))
             share = f"{count:,}" if count else "none"
             self.report(f"monolingual {language}: this run uses {share} of the {lines:,} lines")
+
+    def _report_unused_word_lists(self) -> None:
+        data = self.workspace.data
+        trained = {
+            data.languages.corpus_for(direction)
+            for stage in self.plan.stages
+            for direction in stage.directions(data.languages)
+        }
+        for corpus, direction in data.languages.corpora.items():
+            is_word_list = corpus in data.manifest.train and not data.manifest.has_sentences(corpus)
+            if is_word_list and corpus not in trained:
+                self.report(f"word list {direction}: unused, since no stage trains that translator")
 
     def _run_stage(self, stage: Stage, estimate: TimeEstimate) -> None:
         workspace, folder = self.workspace, self.workspace.folder / stage.name
@@ -82,8 +95,8 @@ class Runner:
         if any(synthetic.method == "pivot" for synthetic in stage.synthetic):
             return True  # without them it would only go over the legs' corpora again
         data = self.workspace.data
-        return any(
-            data.languages.corpus_for(direction) not in data.manifest.train
+        return not all(
+            data.manifest.has_sentences(data.languages.corpus_for(direction))
             for direction in stage.directions(data.languages)
         )
 

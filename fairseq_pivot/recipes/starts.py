@@ -1,5 +1,8 @@
 """What a recipe may do with the user's trained models: train them further, or only use them."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from fairseq_pivot.errors import UserError
 from fairseq_pivot.legs.architecture import Architecture
 from fairseq_pivot.plugin.architectures import of_halves
@@ -12,6 +15,13 @@ from fairseq_pivot.triangle import Direction
 # A model with more weights has probably seen far more text than this project has, and at the
 # usual rate it would forget that.
 SMALL_MODEL_WEIGHTS = 10_000_000
+
+
+class LegStages(NamedTuple):
+    """The stage that each leg of a cascade comes from."""
+
+    source_pivot: str
+    pivot_target: str
 
 
 class Starts:
@@ -30,20 +40,26 @@ class Starts:
         """The path of the user's model for this direction, which stands as a stage's name does."""
         return self._given[direction].path if direction in self._given else None
 
-    def given_legs(self) -> tuple[str, str] | None:
+    def given_legs(self) -> LegStages | None:
         first, second = map(self.given, self.legs)
-        return (first, second) if first and second else None
+        return LegStages(first, second) if first and second else None
 
     def is_published(self, direction: Direction) -> bool:
         return direction in self._given and self._given[direction].architecture is None
 
-    def can_train(self, leg: Direction) -> bool:
-        is_frozen = self._user_flags.get("freeze_leg") == self._flag_value(leg)
-        return self._texts.pairs(leg).pairs > 0 and not self.is_published(leg) and not is_frozen
+    def is_frozen(self, direction: Direction) -> bool:
+        return self._user_flags.get("freeze_leg") == self._flag_value(direction)
 
-    def has_large_model(self) -> bool:
-        """Whether stages that start from trained weights must take care not to undo them."""
-        return bool(self.given_legs() or self.earlier) and any(map(self._is_large, self._given))
+    def can_train(self, leg: Direction) -> bool:
+        """Synthetic pairs alone can train a new leg, but would spoil a finished one."""
+        text = self._texts.real(leg) if self.given(leg) else self._texts.pairs(leg)
+        return text.pairs > 0 and not self.is_published(leg) and not self.is_frozen(leg)
+
+    def descends_from_large_model(self, directions: Sequence[Direction]) -> bool:
+        """Whether a stage that trains these further must take care not to undo the user's model."""
+        if len(directions) == 1 and (directions[0] in self.legs or self.given(directions[0])):
+            return self._is_large(directions[0])
+        return bool(self.given_legs()) and any(map(self._is_large, self.legs))
 
     def may_cut_subwords(self) -> bool:
         """A large model, or one of unknown size, has no time to learn other cuts of its words."""
@@ -80,7 +96,7 @@ class Starts:
         return direction in self._given and self._given[direction].weights > SMALL_MODEL_WEIGHTS
 
     def _flag_value(self, leg: Direction) -> str:
-        return self._languages.corpus_for(leg).replace("_", "-")
+        return self._languages.corpus_flag(leg).removeprefix("--")
 
     def _refuse_lone_large_leg(self) -> None:
         """It would share one rate with the new leg beside it, and forget what it knows."""

@@ -21,9 +21,15 @@ class Texts:
     monolingual_limit: int | None = None  # --mono-lines
 
     def real(self, direction: Direction) -> TextSize:
-        """The prepared pairs of these two languages."""
-        corpus = self.manifest.train.get(self.manifest.languages.corpus_for(direction))
-        return TextSize(tokens=corpus.tokens, pairs=corpus.pairs) if corpus else TextSize()
+        """The prepared pairs of these two languages, unless they are only a word list."""
+        corpus = self.manifest.languages.corpus_for(direction)
+        if not self.manifest.has_sentences(corpus):
+            return TextSize()
+        size = self.manifest.train[corpus]
+        return TextSize(tokens=size.tokens, pairs=size.pairs)
+
+    def all_real(self) -> TextSize:
+        return sum(map(self.real, self.manifest.languages.corpora.values()), TextSize())
 
     def brought(self, direction: Direction) -> TextSize:
         """The synthetic pairs that the user made elsewhere."""
@@ -32,21 +38,11 @@ class Texts:
     def pairs(self, direction: Direction) -> TextSize:
         return self.real(direction) + self.brought(direction)
 
-    def has_monolingual(self, language: str) -> bool:
-        return self.manifest.mono.get(language, 0) > 0
-
-    def monolingual_lines(self, languages: Sequence[str], *, source: str) -> dict[str, int]:
-        """How many lines of each language to translate, so that the cost follows the real pairs.
-
-        `source` is the language that the model to be trained reads.
-        """
-        available = {
-            code: self.manifest.mono[code] for code in filter(self.has_monolingual, languages)
-        }
-        real_pairs = sum(corpus.pairs for corpus in self.manifest.train.values())
-        left = self.monolingual_limit
-        if left is None:
-            left = _MONOLINGUAL_LINES_FOR_A_PAIR * real_pairs or _MONOLINGUAL_LINES_WITHOUT_PAIRS
+    def lines_for_a_direct_model(self, languages: Sequence[str]) -> dict[str, int]:
+        """How many monolingual lines of each of these languages to translate."""
+        mono, source = self.manifest.mono, self.manifest.languages.source
+        available = {code: mono[code] for code in languages if code in mono}
+        left = self._most_lines(beside=self.all_real())
         weights = {code: _SOURCE_TEXT_WEIGHT if code == source else 1.0 for code in available}
         lines: dict[str, int] = {}
         # A language with less than its share leaves the rest to the others.
@@ -56,8 +52,19 @@ class Texts:
             left -= lines[code]
         return {code: lines[code] for code in available if lines[code]}
 
+    def lines_to_back_translate(self, direction: Direction) -> int:
+        """How many monolingual lines one translator gets of the language that it writes."""
+        available = self.manifest.mono.get(direction.target, 0)
+        return min(available, self._most_lines(beside=self.real(direction)))
+
+    def _most_lines(self, *, beside: TextSize) -> int:
+        """The cost of monolingual text follows the real pairs."""
+        if self.monolingual_limit is not None:
+            return self.monolingual_limit
+        return _MONOLINGUAL_LINES_FOR_A_PAIR * beside.pairs or _MONOLINGUAL_LINES_WITHOUT_PAIRS
+
     def estimate(self, pairs: int) -> TextSize:
         """The size of so many pairs, if they are as long as the real ones."""
-        real = sum(map(self.real, self.manifest.languages.corpora.values()), TextSize())
+        real = self.all_real()
         tokens_in_a_pair = real.tokens / real.pairs if real.pairs else _USUAL_TOKENS_IN_A_PAIR
         return TextSize(tokens=round(pairs * tokens_in_a_pair), pairs=pairs)

@@ -32,6 +32,7 @@ def train(data_folder: Path, out: Path, options: TrainingOptions, report: Report
             MODEL_FOLDER.read(out)
             outcome = f"{out} is trained already"
         else:
+            workspace.refuse_missing_models(plan)
             hardware = {0: "the CPU", 1: "1 GPU"}.get(gpus, f"{gpus} GPUs")
             logs = out / workspace.folder.name
             report(

@@ -46,8 +46,7 @@ def unsuited_flags(stage: Stage, *, is_first: bool) -> list[str]:
     unsuited: list[str] = []
     if stage.start_from or not is_first:
         unsuited += START_FLAGS
-    takes_sizes_from_checkpoints = len(stage.start_from) == 2  # both legs, or both halves
-    if takes_sizes_from_checkpoints and not is_first:
+    if stage.starts_whole and not is_first:
         unsuited += filter(_SIZE_FLAG.fullmatch, stage.flags)
     if "disable_validation" in stage.flags:
         unsuited += _METRIC_FLAGS
@@ -65,12 +64,8 @@ def unsuited_flags(stage: Stage, *, is_first: bool) -> list[str]:
     return [name for name in stage.flags if name in unsuited]
 
 
-def with_user_schedule(stages: Sequence[Stage], user_flags: Flags) -> list[Stage]:
-    """--lr and --warmup-updates are the main stage's, and the others keep their proportion.
-
-    The main stage is the first that trains both legs, or else the first of all.
-    """
-    main = next((stage for stage in stages if stage.flags["task"] == "pivot_joint"), stages[0])
+def with_user_schedule(stages: Sequence[Stage], user_flags: Flags, *, main: Stage) -> list[Stage]:
+    """--lr and --warmup-updates are the main stage's, and the others keep their proportion."""
     scaled = []
     for stage in stages:
         flags = dict(stage.flags)

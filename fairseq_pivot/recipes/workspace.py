@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from fairseq_pivot.corpus.prepared import Prepared
+from fairseq_pivot.errors import UserError
 from fairseq_pivot.formats.checkpoint import read_checkpoint
 from fairseq_pivot.formats.model_folder import StoredModel, joined
 from fairseq_pivot.formats.run import Plan, Stage, Synthetic
@@ -63,6 +64,20 @@ class Workspace:
     def is_done(self, stage: str) -> bool:
         """A model that the user gave counts as a stage that is done."""
         return is_user_model(stage) or (self.folder / stage / "done").exists()
+
+    def refuse_missing_models(self, plan: Plan) -> None:
+        """A continued run looks for the user's models where they were when it began."""
+        needed: list[str] = []
+        for stage in plan.stages:
+            if not self.is_done(stage.name):
+                needed += stage.start_from.values()
+                needed += (teacher for text in stage.synthetic for teacher in text.teachers)
+        for name, stages in plan.candidates.items():
+            if not self.candidate_folder(name).exists():
+                needed += stages
+        for path in filter(is_user_model, needed):
+            if not Path(path).exists():
+                raise UserError(f"this run began with {path}, which is gone: put it back there")
 
     def mark_done(self, stage: str) -> None:
         (self.folder / stage / "done").touch()

@@ -54,6 +54,7 @@ def synthesize(
     lines = _count_lines(data, languages_read, settings)
     make_block: Callable[[Sequence[Row]], Block]
     if settings.method == "pivot":
+        models = [model.spelled_as(data.languages) for model in models]
         _check_pivot_job(models, data, settings)
         finder = PivotFinder(models[0], proposer, device=device, precision=settings.precision)
         make_block = partial(_find_pivots, finder, settings.beam)
@@ -63,11 +64,8 @@ def synthesize(
         raise UserError("--proposer needs --method pivot")
     else:
         teachers = Teachers(models, data.languages, settings, device)
-        make_block, languages, models_used = (
-            teachers.make_block,
-            teachers.languages,
-            teachers.models,
-        )
+        make_block = teachers.make_block
+        languages, models_used = teachers.languages, teachers.models
 
     unfinished = Path(f"{out}.unfinished")
     outputs = [Path(f"{out}.{language}") for language in languages]
@@ -96,9 +94,9 @@ def _count_lines(data: Prepared, languages: Sequence[str], settings: SynthesisSe
     if len(languages) == 1:
         lines, flag = data.manifest.mono.get(languages[0], 0), f"--mono {languages[0]}=FILE"
     else:
-        corpus = data.languages.corpus_for(Direction(*languages))
+        direction = Direction(*languages)
+        corpus, flag = data.languages.corpus_for(direction), data.languages.corpus_flag(direction)
         lines = data.manifest.train[corpus].pairs if corpus in data.manifest.train else 0
-        flag = "--" + corpus.replace("_", "-")
     if not lines:
         raise UserError(f"--method {settings.method} has no text to read: prepare with {flag}")
     if settings.lines is not None and settings.lines < 1:

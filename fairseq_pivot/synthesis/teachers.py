@@ -36,6 +36,7 @@ class Teachers:
         method = METHODS[settings.method]
         self.languages = list(method.languages_read(languages))
         self.models: list[StoredModel] = []  # one for each step that is taken
+        steps_taken = []
         for direction in method.directions(languages):
             is_needed = (
                 direction.source in self.languages and direction.target not in self.languages
@@ -43,9 +44,14 @@ class Teachers:
             parts = filter(None, (model.between(*direction) for model in models))
             if is_needed and (part := next(parts, None)):
                 self.models.append(part)
+                steps_taken.append(direction)
                 self.languages.append(direction.target)
         if not self.models:
             raise _no_teacher(settings.method, method.directions(languages)[0])
+        for model in models:
+            if not any(model.between(*direction) for direction in steps_taken):
+                route = "→".join(model.languages)
+                raise UserError(f"--method {settings.method} has no use here for the {route} model")
 
         self._translators = [Translator(part, device, settings.precision) for part in self.models]
         if settings.sample is None:

@@ -13,7 +13,7 @@ from fairseq_pivot.formats.prepared_data import CorpusSize, PreparedManifest
 from fairseq_pivot.formats.run import Synthetic
 from fairseq_pivot.plugin.train_flags import command_words, parse_flags
 from fairseq_pivot.recipes import RECIPE_NAMES
-from fairseq_pivot.recipes.catalogue import RECIPES
+from fairseq_pivot.recipes.catalogue import RECIPES, one_direction
 from fairseq_pivot.recipes.choice import fastest_of_the_best
 from fairseq_pivot.recipes.given import GivenModels, GivenTranslator
 from fairseq_pivot.recipes.planner import Planner
@@ -28,7 +28,8 @@ PUBLISHED = GivenTranslator(path="/b", architecture=None)
 parse = cache(parse_flags)
 
 
-def manifest(tokens, bridge=None, *, mono=None, without=None):
+def manifest(tokens, bridge=None, *, mono=None, without=None, word_list=None):
+    """`word_list` names a corpus that has no sentences."""
     sizes = {"source_pivot": tokens, "pivot_target": tokens}
     sizes["bridge"] = tokens if bridge is None else bridge
     if without:
@@ -36,7 +37,12 @@ def manifest(tokens, bridge=None, *, mono=None, without=None):
     return PreparedManifest(
         languages=LANGUAGES,
         train={
-            name: CorpusSize(tokens=count, pairs=count // 15, long_source=40)
+            name: CorpusSize(
+                tokens=count,
+                pairs=count // 15,
+                long_source=40,
+                word_list_pairs=count // 15 if name == word_list else 0,
+            )
             for name, count in sizes.items()
             if count
         },
@@ -53,11 +59,17 @@ def user_legs(weights=10**6):
     }
 
 
-def plan(data, recipe, *words, gpus=0, given=None):
+def plan(data, recipe, *words, gpus=0, given=None, earlier=None, brought=None):
     if given is None:
         given = user_legs() if set(USER_LEGS) <= set(words) else {}
-    planner = Planner(Texts(manifest=data), GivenModels(translators=given), parse(words), gpus=gpus)
-    RECIPES[recipe](planner)
+    direction = None if recipe in RECIPES else LANGUAGES.direction_named(recipe)
+    texts = Texts(manifest=data, user_pairs=brought or {})
+    models = GivenModels(translators=given, earlier=earlier)
+    planner = Planner(texts, models, parse(words), gpus=gpus, direction=direction)
+    if direction:
+        one_direction(planner, direction=direction)
+    else:
+        RECIPES[recipe](planner)
     return planner.finished_plan()
 
 
@@ -231,7 +243,7 @@ def test_monolingual_lines_fill_their_limit_and_never_exceed_a_text():
         mono = {code: rng.choice([0, 3, 500, 10**6]) for code in LANGUAGES}
         limit = rng.choice([0, 1, 700, 10**7])
         texts = Texts(manifest=manifest(1000, mono=mono), monolingual_limit=limit)
-        lines = texts.monolingual_lines(LANGUAGES, source="de")
+        lines = texts.lines_for_a_direct_model(LANGUAGES)
         assert all(0 < count <= mono[code] for code, count in lines.items())
         assert sum(lines.values()) == min(limit, sum(mono.values()))
 
@@ -263,6 +275,85 @@ def test_a_leg_behind_a_published_one_learns_from_target_text():
         "back-translated": ["/b", "back-translated"],
     }
     assert planned.stages[-1].synthetic[0].method == "mono-target"
+
+
+def test_a_word_list_alone_is_no_corpus():
+    assert "fine-tuned" not in stages(manifest(200_000, 3000, word_list="bridge"), "best")
+    data = manifest(200_000, mono={"fr": 5000}, word_list="pivot_target")
+    for second in (PUBLISHED, user_legs()[SECOND]):
+        planned = stages(data, "best", USER_LEGS[1], given={SECOND: second})
+        trained = [set(pair) for stage in planned.values() for pair in stage.directions(LANGUAGES)]
+        assert set(SECOND) not in trained
+        assert planned["direct"].learns_target_vocabulary == (second is PUBLISHED)
+
+
+def test_synthetic_pairs_alone_do_not_retrain_a_given_leg():
+    data, given = manifest(200_000, without="source_pivot"), {FIRST: user_legs()[FIRST]}
+    planned = plan(data, "independent", USER_LEGS[0], given=given, brought={"source_pivot": 999})
+    assert planned.candidates == {"cascade": ["/a", "legs"]}
+
+
+def test_one_direction_gives_the_users_flags_to_its_own_stage():
+    words = "--finetune-from-model=/a.pt", "--warmup-updates=7"
+    planned = stages(manifest(150_000, mono={"en": 10**6}), "de-en", *words)
+    started = [name for name, stage in planned.items() if "finetune_from_model" in stage.flags]
+    assert "reverse" in planned and started == ["direct"]
+    assert planned["direct"].flags["warmup_updates"] == 7
+    assert planned["direct"].synthetic[0].lines == 2 * 10_000
+
+
+def test_only_what_descends_from_a_large_model_trains_at_the_low_rate():
+    given = {LANGUAGES.source_target: user_legs(70 * 10**6)[FIRST]}
+    planned = stages(manifest(200_000), "best", given=given, earlier="/a")
+    rates = {name: stage.flags["lr"][0] for name, stage in planned.items()}
+    assert rates["legs"] == rates["reverse"] > 10 * rates["direct"]
+
+
+def test_a_direct_model_continues_without_legs_only_if_the_data_has_none():
+    given = {LANGUAGES.source_target: user_legs()[FIRST]}
+    assert list(stages(manifest(0, 3000), "best", given=given, earlier="/a")) == ["fine-tuned"]
+    with pytest.raises(UserError, match="nothing translates en to fr"):
+        plan(manifest(200_000, without="pivot_target"), "best", given=given, earlier="/a")
+
+
+def test_the_direct_recipe_exports_a_student_of_the_cascade_that_it_continues():
+    data, given = manifest(200_000, 0, without="pivot_target"), user_legs() | {SECOND: PUBLISHED}
+    assert list(plan(data, "direct", given=given, earlier="/a").candidates) == ["direct"]
+    assert next(iter(plan(data, "best", given=given, earlier="/a").candidates)) == "start"
+
+
+def test_any_project_gets_a_refusal_or_a_plan_that_can_be_followed():
+    rng, plans = random.Random(0), 0
+    for _ in range(1000):
+        corpora = [None, *LANGUAGES.corpora]
+        data = manifest(
+            rng.choice([0, 9000, 10**6]),
+            rng.choice([0, 3000]),
+            mono=dict.fromkeys(rng.sample(LANGUAGES, rng.randint(0, 3)), 5000),
+            without=rng.choice(corpora),
+            word_list=rng.choice(corpora),
+        )
+        choices = {
+            leg: [None, own, replace(own, architecture=None)] for leg, own in user_legs().items()
+        }
+        given = {leg: model for leg in choices if (model := rng.choice(choices[leg]))}
+        words = [flag for flag, leg in zip(USER_LEGS, choices, strict=True) if leg in given]
+        brought = dict.fromkeys(rng.sample(corpora[1:], rng.randint(0, 2)), 500)
+        try:
+            planned = plan(data, rng.choice(RECIPE_NAMES), *words, given=given, brought=brought)
+        except UserError:
+            continue
+        plans += 1
+        trainable = {model.path for model in given.values() if model.architecture}
+        published = {model.path for model in given.values() if not model.architecture}
+        for stage in planned.stages:
+            assert set(stage.start_from.values()) <= trainable
+            for text in stage.synthetic:
+                assert set(text.teachers) <= trainable | published
+            trainable.add(stage.name)
+        for names in planned.candidates.values():
+            assert set(names) <= trainable | published
+    assert plans > 100
 
 
 def test_a_second_round_of_back_translation_gets_text_of_its_own(tmp_path):

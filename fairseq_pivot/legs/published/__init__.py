@@ -1,6 +1,6 @@
 """A published model, such as OPUS-MT or NLLB, as a frozen leg that CTranslate2 computes.
 
-`conversion` and `framing` serve `fairseq-pivot import`, and only they need `transformers`.
+`conversion` and `tags` serve `fairseq-pivot import`, and only they need `transformers`.
 """
 
 import importlib
