@@ -8,7 +8,7 @@ from fairseq_pivot.recipes import RECIPE_NAMES
 
 _FAIRSEQ_FLAGS = """\
 Any other flag goes to fairseq-train, in place of the recipe's own. The usual ones:
-  --max-update N        updates of the legs, or of --direction; other stages follow in proportion
+  --max-update N        updates of the legs or the --direction; other stages keep in step
   --lr RATE             learning rate of that stage; the others follow likewise
   --max-tokens N        tokens in a batch; lower it if memory runs out
   --arch NAME           pivot_lstm_small, pivot_lstm, pivot_rnnsearch,

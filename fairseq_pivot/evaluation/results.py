@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
+from fairseq_pivot.corpus.labels import find
 from fairseq_pivot.evaluation.comparison import Comparison, compare
 from fairseq_pivot.evaluation.coverage import WordCounter, WordsProduced
 from fairseq_pivot.evaluation.systems import Experiment, arrows
@@ -112,15 +113,20 @@ def _unknown_words(experiment: Experiment, lowercase: bool) -> dict[str, Unknown
             continue
         rates: UnknownRates = {}
         for corpus, words_by_language in read_json(system.model.words).items():
-            if words_by_language.keys().isdisjoint(experiment.text):
+            # A model's languages may have been given other spellings since it was trained.
+            labels = tuple(words_by_language)
+            places = zip(experiment.text, find(tuple(experiment.text), labels), strict=True)
+            labels_by_language = {
+                code: labels[place] for code, place in places if place is not None
+            }
+            if not labels_by_language:
                 continue
             is_parallel = corpus in get_args(CorpusName)
             rates["-".join(words_by_language) if is_parallel else corpus] = {
                 language: WordCounter(language, lowercase=lowercase).percent_unknown(
-                    experiment.text[language], training_words
+                    experiment.text[language], words_by_language[label]
                 )
-                for language, training_words in words_by_language.items()
-                if language in experiment.text
+                for language, label in labels_by_language.items()
             }
         if rates and rates not in rates_by_system.values():
             rates_by_system[name] = rates

@@ -196,3 +196,12 @@ def test_a_group_of_one_length_is_labelled_with_one_number():
         ("12–14", 2),
         ("20–31", 2),
     ]
+
+
+def test_other_spellings_of_the_languages_change_no_figure(model, text, tmp_path):
+    for code in ("es", "en", "fr"):
+        write_lines(tmp_path / f"test.{code}", [*lines_of(text / f"test.{code}")[:3], "zyx wvu"])
+    command = "evaluate", model, "--test", tmp_path / "test", "--langs"
+    usual, other = (succeeds(*command, codes) for codes in ("es,en,fr", "spa,eng,fra"))
+    assert "Unknown words" in usual
+    assert re.findall(r"\d+\.\d+", other) == re.findall(r"\d+\.\d+", usual)
