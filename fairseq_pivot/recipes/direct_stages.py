@@ -62,6 +62,7 @@ def train(plan: Planner, legs: LegStages, synthetic: Sequence[Synthetic]) -> Non
     size = plan.texts.pairs(direction)
     if plan.texts.real(first).pairs:
         size += plan.texts.real(first) + plan.texts.real(second)
+    parallel_size = size
     size += plan.texts.estimate(sum(text.lines or 0 for text in synthetic))
     earlier = plan.starts.given(direction)
     encoder_fits, decoder_fits = plan.halves_that_fit()
@@ -76,10 +77,18 @@ def train(plan: Planner, legs: LegStages, synthetic: Sequence[Synthetic]) -> Non
         decoder_from=legs.pivot_target if decoder_fits else None,
         synthetic=tuple(synthetic),
         learns_target_vocabulary=has_only_a_teachers_target_text and not earlier,
-        updates=plan.updates(size, share=2 if plan.has_little_text and not earlier else 1),
+        updates=plan.updates(size) if earlier else _updates_when_new(plan, size, parallel_size),
     )
     plan.add_candidate("direct", translator)
     fine_tune(plan, translator, direction, most=plan.updates(size, share=1 / 8))
+
+
+def _updates_when_new(plan: Planner, size: TextSize, parallel_size: TextSize) -> int:
+    """Little text repays twice the passes, or fewer if monolingual text adds to its `size`."""
+    if not plan.has_little_text:
+        return plan.updates(size)
+    without_monolingual = plan.updates(parallel_size, share=2) if parallel_size.pairs else 0
+    return max(without_monolingual, plan.updates(size, share=3 / 2))
 
 
 def fine_tune(plan: Planner, start: str, direction: Direction, *, most: int) -> None:
