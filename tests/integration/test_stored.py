@@ -7,6 +7,7 @@ import pytest
 from support import ROOT, lines_of, refusal, succeeds
 
 import fairseq_pivot
+from fairseq_pivot.corpus.prepared import Prepared
 from fairseq_pivot.formats.run import read_run
 from fairseq_pivot.plugin.train_flags import command_words
 
@@ -32,6 +33,12 @@ def test_models_and_checkpoints_translate_as_they_did(stored):
         "export", stored / "checkpoint_last.pt", "--data", stored / "data", "--out", stored / "new"
     )
     assert_translates(stored / "new", stored / "checkpoint.jsonl")
+
+
+def test_a_published_leg_and_monolingual_text_open_as_version_3_stored_them():
+    stored = ROOT / "tests/stored/v3"
+    assert_translates(stored / "published", stored / "published.jsonl")
+    assert sorted(Prepared(stored / "data").monolingual("en")) == ["one two three", "three two one"]
 
 
 def test_an_unfinished_run_follows_its_plan_to_the_end(stored, in_process):
