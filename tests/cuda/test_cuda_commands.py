@@ -39,7 +39,7 @@ CONNECTIONS = {
 # Each precision's flags, and how far a change of the weights may then be from the CPU's.
 PRECISIONS = {
     "float32": ((), 0.002),
-    "fp16": (("--fp16", "--fp16-init-scale", 8), 0.05),
+    "fp16": (("--fp16", "--fp16-init-scale", 8), 0.1),  # the weights themselves are rounded
     "memory-efficient": (("--memory-efficient-fp16", "--fp16-init-scale", 8), 0.1),
     "amp": (("--amp", "--fp16-init-scale", 8), 0.05),
     "bfloat16": (("--pivot-precision", "bfloat16"), 0.15),

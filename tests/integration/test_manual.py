@@ -70,7 +70,8 @@ def readers_folder(text, tmp_path, monkeypatch, in_process):
             write_lines(tmp_path / f"{name}{language}", lines_of(path)[:count])
     # A folder of this name stands in for the published model.
     (tmp_path / "google-t5").mkdir()
-    subwords = learn_subwords(lines_of(text / "train.en-fr.fr")[:200], tmp_path / "t5.model", 60)
+    lines = [line for path in sorted(text.glob("train.*")) for line in lines_of(path)[:100]]
+    subwords = learn_subwords(lines, tmp_path / "t5.model", 90)
     config = build("t5", [subwords], tmp_path / "google-t5/t5-small") / "config.json"
     prompts = {"task_specific_params": {"translation_en_to_fr": {"prefix": "le: "}}}
     config.write_text(json.dumps(json.loads(config.read_text()) | prompts))
