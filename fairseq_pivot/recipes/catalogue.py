@@ -23,8 +23,7 @@ def best(plan: Planner) -> None:
     legs = leg_stages.teaching_legs(plan)
     plan.add_candidate("cascade", *legs)
     synthetic = direct_stages.synthetic_texts(plan, legs)
-    if not plan.starts.can_train_legs_together:
-        legs = leg_stages.back_translated(plan, legs, synthetic)
+    leg_stages.back_translate(plan, legs, synthetic)
     if synthetic or plan.texts.pairs(plan.languages.source_target).pairs:
         direct_stages.train(plan, legs, synthetic)
 

@@ -80,14 +80,11 @@ def further(
     return LegStages(*stages)
 
 
-def back_translated(plan: Planner, legs: LegStages, synthetic: Sequence[Synthetic]) -> LegStages:
-    """Beside a finished leg, the one that was trained here decides the cascade's quality.
-
-    So it also learns from the monolingual text of the language that it writes.
-    """
+def back_translate(plan: Planner, legs: LegStages, synthetic: Sequence[Synthetic]) -> None:
+    """Offer a cascade whose legs also learn from monolingual text in the language they write."""
     stages = list(legs)
     for place, leg in enumerate(plan.starts.legs):
-        if not plan.has_stage(stages[place]):  # it is the user's
+        if not plan.has_stage(stages[place]) or plan.starts.is_frozen(leg):  # it is the user's
             continue
         method = monolingual_method(leg.target, plan.languages)
         text = next((text for text in synthetic if text.method == method), None)
@@ -102,7 +99,6 @@ def back_translated(plan: Planner, legs: LegStages, synthetic: Sequence[Syntheti
             )
     if stages != list(legs):
         plan.add_candidate("back-translated", *stages)
-    return LegStages(*stages)
 
 
 def reversed_monolingual_text(plan: Planner, direction: Direction) -> Synthetic | None:

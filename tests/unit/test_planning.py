@@ -253,6 +253,8 @@ def test_pivot_text_is_translated_into_both_sides():
     assert planned["direct"].synthetic[-1] == Synthetic(
         method="mono-pivot", teacher="reverse", second_teacher="legs", lines=5000
     )
+    assert planned["back-translated"].synthetic == planned["direct"].synthetic[-1:]
+    assert planned["back-translated"].directions(LANGUAGES) == [FIRST]
 
 
 @pytest.mark.parametrize("recipe", ["best", "direct", "independent", "likelihood"])
